@@ -1,0 +1,1 @@
+"""Denoise images with a frozen model. Needs neither torch nor onnx."""

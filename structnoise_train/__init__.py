@@ -1,0 +1,1 @@
+"""Learn the noise, train the denoiser and freeze both."""
