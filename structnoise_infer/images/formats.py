@@ -1,0 +1,63 @@
+"""Which reader a path belongs to."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from structnoise_infer.images.guard import RefusalError
+
+
+class Format(NamedTuple):
+    name: str
+    module: str
+    suffixes: tuple[str, ...] = ()
+    signatures: tuple[bytes, ...] = ()
+    signature_offset: int = 0
+
+
+TIFF = Format(
+    "TIFF",
+    "tiff",
+    (".tif", ".tiff", ".btf", ".tf2", ".tf8", ".lsm", ".stk"),
+    (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
+)
+ZARR = Format("OME-Zarr", "ome_zarr")
+# DICOM comes first because its free preamble may hold a TIFF header.
+_FILE_FORMATS = (
+    Format("DICOM", "dicom", (".dcm", ".dicom", ".ima"), (b"DICM",), 128),
+    TIFF,
+    Format("PNG", "png", (".png",), (b"\x89PNG\r\n\x1a\n",)),
+    Format("ND2", "nikon", (".nd2",), (b"\xda\xce\xbe\x0a",)),
+    Format("CZI", "zeiss", (".czi",), (b"ZISRAWFILE",)),
+    Format("LIF", "leica", (".lif",)),
+    Format("MRC", "mrc", (".mrc", ".mrcs", ".map", ".rec", ".st", ".ali"), (b"MAP ",), 208),
+)
+
+
+def is_zarr(path: Path) -> bool:
+    marked = path.suffix.lower() == ".zarr" or any((path / n).is_file() for n in ("zarr.json", ".zgroup"))
+    return marked and path.is_dir()
+
+
+def format_by_name(path: Path) -> Format | None:
+    return next((entry for entry in _FILE_FORMATS if path.suffix.lower() in entry.suffixes), None)
+
+
+def format_of(path: Path) -> Format:
+    """By content where the format has a signature, since files get renamed."""
+    if not path.exists():
+        raise RefusalError("no such file or folder")
+    if is_zarr(path):
+        return ZARR
+    if not path.is_file():
+        raise RefusalError("is a folder or a device, not an image; name the files in it")
+    with path.open("rb") as file:
+        head = file.read(256)
+    if not head:
+        raise RefusalError("is empty (0 bytes)")
+    for entry in _FILE_FORMATS:
+        if head.startswith(entry.signatures, entry.signature_offset):
+            return entry
+    if named := format_by_name(path):
+        return named
+    names = ", ".join(entry.name for entry in (ZARR, *_FILE_FORMATS))
+    raise RefusalError(f"is not an image in a supported format ({names})")

@@ -1,0 +1,53 @@
+"""Turns whatever a format library raises, logs or warns into one InputError, or into silence."""
+
+import logging
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+from structnoise_infer.errors import InputError, StructnoiseError
+
+
+class RefusalError(Exception):
+    """The reason why an image is refused. `guarded` puts the path in front."""
+
+
+_muted = ContextVar("muted", default=False)
+_warning_filters = threading.RLock()
+
+# A filter, unlike a level, leaves the host program's own use of these libraries as loud as it was.
+for _library in ("tifffile", "imagecodecs", "liffile", "nd2", "pydicom", "pydicom.pixels.decoders.base"):
+    logging.getLogger(_library).addFilter(lambda _: not _muted.get())
+
+
+@contextmanager
+def guarded(path: Path | None) -> Iterator[None]:
+    """Mute the libraries' logs, and report any failure as one line that starts with the path."""
+    token = _muted.set(True)
+    try:
+        yield
+    except StructnoiseError:
+        raise
+    except Exception as error:  # Parsers raise every kind of exception on damaged bytes.
+        raise InputError(f"{path or 'array'}: {' '.join(_reason(error).split())}") from error
+    finally:
+        _muted.reset(token)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, RefusalError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"cannot be read: {error.strerror}"
+    return f"is damaged, cut short or of an unsupported kind ({type(error).__name__}: {str(error)[:300]})"
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """Hide warnings. The filters are global, so overlapping threads would restore each other's."""
+    with _warning_filters, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield

@@ -1,0 +1,81 @@
+"""An image as the rest of structnoise sees it: float32 planes along axes in TCZYX order."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from structnoise_infer.arrays import Array, Float32
+from structnoise_infer.images.guard import guarded
+from structnoise_infer.images.stored import Stored
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """One series of a file, or an array. Pixels are read on demand.
+
+    `axes` is an ordered subset of "TCZYX" that ends in "YX". `scales` and `units` are keyed by axis
+    letter and hold only what the file states. `dtype` is the source's. `saturation` is the highest
+    value that its type or bit depth can hold, and None for floats.
+    """
+
+    path: Path | None
+    series: int
+    name: str
+    axes: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    scales: dict[str, float]
+    units: dict[str, str]
+    channel_names: tuple[str, ...]
+    files: tuple[Path, ...] = field(repr=False)
+    saturation: float | None
+    _stored: Stored = field(repr=False)
+    # The stored dimensions behind each axis. Only C can have two: channels, each with colour samples.
+    _dimensions: tuple[tuple[int, ...], ...] = field(repr=False)
+    # Where this series lies along the stored dimensions that are none of its axes.
+    _position: dict[int, int] = field(repr=False)
+    # Shared by the series of one file, so that the file is hashed once.
+    _fingerprints: dict[tuple[Path, ...], str] = field(repr=False)
+
+    def read(
+        self, index: tuple[int, ...], rows: slice = slice(None), columns: slice = slice(None)
+    ) -> Float32:
+        """A fresh 2-D window of the plane at `index` over the leading axes. Safe from several threads."""
+        if len(index) != len(self.shape) - 2:
+            raise IndexError(f"index {index} does not name a plane of {self.axes} {self.shape}")
+        stored = self._stored
+        position = dict(self._position)
+        for at, length, dimensions in zip(index, self.shape, self._dimensions, strict=False):
+            rest = range(length)[at]
+            for dimension in reversed(dimensions):
+                rest, position[dimension] = divmod(rest, stored.pixels.shape[dimension])
+        box = {dimension: slice(at, at + 1) for dimension, at in position.items()}
+
+        (y,), (x,) = self._dimensions[-2:]
+        ys, xs = range(self.shape[-2])[rows], range(self.shape[-1])[columns]
+        if not ys or not xs:
+            return np.empty((len(ys), len(xs)), np.float32)
+        for dimension, wanted in ((y, ys), (x, xs)):
+            first, last = sorted((wanted[0], wanted[-1]))
+            box[dimension] = slice(first, last + 1)
+
+        with guarded(self.path):
+            block = stored.pixels[tuple(box[dimension] for dimension in sorted(box))]
+        window = block.transpose(*position, y, x)[(0,) * len(position)][:: ys.step, :: xs.step]
+        if (stored.slope, stored.intercept) != (1, 0):
+            window = window * np.float64(stored.slope) + stored.intercept
+        # A float64 past the float32 range becomes Inf, which is then treated like any other Inf.
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.array(window, np.float32, order="C")
+
+    def restore_order(self, result: Array) -> Array:
+        """`result`, of shape (..., *self.shape), with the image's axes back in the source's order."""
+        extra = result.ndim - len(self.shape)
+        if extra < 0 or result.shape[extra:] != self.shape:
+            raise ValueError(f"a result of shape {result.shape} does not end in {self.shape}")
+        order = [dimension for dimensions in self._dimensions for dimension in dimensions]
+        lengths = [self._stored.pixels.shape[dimension] for dimension in order]
+        unmerged = result.reshape(*result.shape[:extra], *lengths)
+        return unmerged.transpose(*range(extra), *(extra + np.argsort(order)))
