@@ -15,6 +15,12 @@ class RefusalError(Exception):
     """The reason why an image is refused. `guarded` puts the path in front."""
 
 
+def missing_planes(declared: int, held: int) -> RefusalError:
+    return RefusalError(
+        f"declares {declared:,} planes and holds {held:,}; the acquisition or the copy was cut short"
+    )
+
+
 _muted = ContextVar("muted", default=False)
 _warning_filters = threading.RLock()
 

@@ -76,9 +76,12 @@ class Stored:
 
 
 def stated_steps(**stated: tuple[float | str | None, str | None]) -> dict[str, Step]:
-    """Steps from (size, unit) by axis letter, without the blanks and zeros that stand for 'unknown'."""
+    """Steps from (size, unit) by axis letter, without the blanks and zeros that stand for 'unknown'.
+
+    Twelve digits are kept, so that 1.08e-7 m does not become 0.10799999999999998 µm.
+    """
     return {
-        axis: Step(float(size), _UNITS.get((unit or "").strip().lower()))
+        axis: Step(float(f"{float(size):.12g}"), _UNITS.get((unit or "").strip().lower()))
         for axis, (size, unit) in stated.items()
         if size and 0 < float(size) < math.inf
     }

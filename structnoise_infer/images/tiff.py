@@ -11,13 +11,13 @@ import numpy as np
 from tifffile import PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 
 from structnoise_infer.images.access import Access
-from structnoise_infer.images.guard import RefusalError
+from structnoise_infer.images.guard import RefusalError, missing_planes
 from structnoise_infer.images.limits import check_size
 from structnoise_infer.images.ome_xml import Ome, check_declared, read_ome
 from structnoise_infer.images.stored import Stored
 from structnoise_infer.images.tiff_damage import check_closed, check_whole
 from structnoise_infer.images.tiff_metadata import with_imagej, with_lsm, with_ome, with_resolution
-from structnoise_infer.images.tiff_pixels import Location, in_colour, locate, missing_planes, page_pixels
+from structnoise_infer.images.tiff_pixels import Location, in_colour, locate, page_pixels
 
 # Files whose metadata tells tifffile how their pages are arranged.
 _DIALECTS = {"ome", "imagej", "lsm", "mmstack", "ndtiff", "fluoview", "stk", "sis", "scanimage", "nih"}
@@ -110,7 +110,7 @@ def _check_arrangement(tiff: TiffFile, ome: Ome | None) -> None:
     if not set(kinds) <= {"ome", "imagej", "shaped"}:
         return
     used: set[int] = set()
-    for series in (level for series in tiff.series for level in series.levels):
+    for series in (level for full in tiff.series for level in full.levels):
         if _is_one_run(series):
             start = series.keyframe.index
             used.update(range(start, min(len(tiff.pages), start + series.size // series.keyframe.size)))

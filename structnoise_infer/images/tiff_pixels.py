@@ -11,7 +11,7 @@ from tifffile import TiffFrame, TiffPage
 from structnoise_infer.arrays import Array
 from structnoise_infer.images.access import Access
 from structnoise_infer.images.blocks import Blocks, check_length, flat_index, uncompressed
-from structnoise_infer.images.guard import RefusalError
+from structnoise_infer.images.guard import RefusalError, missing_planes
 
 
 class Location(NamedTuple):
@@ -62,12 +62,6 @@ def page_pixels(
         dtype = layout.dtype.newbyteorder(layout.parent.byteorder)
         return uncompressed(access, shape, dtype, [(page.path, int(page.offsets[0])) for page in pages])
     return _segmented(access, shape, layout.dtype, layout, pages)
-
-
-def missing_planes(declared: int, held: int) -> RefusalError:
-    return RefusalError(
-        f"declares {declared:,} planes and holds {held:,}; the acquisition or the copy was cut short"
-    )
 
 
 def _segmented(
