@@ -1,0 +1,101 @@
+"""The one schema of a frozen model's manifest.json."""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from structnoise_infer.errors import ModelError
+
+FORMAT_VERSION = 1
+
+Positive = Annotated[float, Meta(gt=0)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Pixels = Annotated[int, Meta(ge=0, le=4096)]
+# A plain name, so that a manifest cannot point outside its model.
+FileName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z")]
+
+
+class Normalisation(Struct, frozen=True):
+    """All in input units. The networks see (input - offset - level) / scale.
+
+    `offset` is the darks' mean, which results lack. `scale` is the darks' sd. `gain` is the noise
+    variance that one unit of signal adds. `low` and `high` bound the training images, less the offset.
+    """
+
+    offset: float
+    level: float
+    scale: Positive
+    gain: Annotated[float, Meta(ge=0)]
+    low: float
+    high: float
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The values, as the networks see them, past which a pixel is passed through undenoised."""
+        span = self.high - self.low
+        return (self.low - span - self.level) / self.scale, (self.high + span - self.level) / self.scale
+
+
+class Geometry(Struct, frozen=True):
+    """Sides are multiples of `stride`. A halo is the context, in pixels, that a graph needs on each side."""
+
+    stride: Annotated[int, Meta(ge=1, le=512)]
+    halo: Pixels
+    decoder_halo: Pixels
+    latents: Annotated[int, Meta(ge=1, le=4096)]
+
+
+class Blend(Struct, frozen=True):
+    """How the ladder's samples and the one-pass estimate make a result: see `moments.combine`."""
+
+    mean_weight: Share
+    variance_weight: Share
+    spread_gain: Annotated[float, Meta(ge=0)]
+
+
+class Training(Struct, frozen=True):
+    """Where a model came from. `noise_nll` is in nats per standardised pixel, on held-out darks."""
+
+    images: str
+    calibration: str
+    preset: str
+    noise_model: str
+    noise_nll: float
+    steps: int
+    minutes: float
+    device: str
+    seed: int
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    created_with: dict[str, str]
+    normalisation: Normalisation
+    geometry: Geometry
+    blend: Blend
+    training: Training
+    credit: str = ""
+    notes: str = ""
+    files: dict[FileName, str] = {}
+
+
+class _Version(Struct):
+    format_version: int
+
+
+def encode(manifest: Manifest) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(manifest)) + b"\n"
+
+
+def decode(text: bytes, source: str) -> Manifest:
+    try:
+        version = msgspec.json.decode(text, type=_Version).format_version
+        if version > FORMAT_VERSION:
+            raise ModelError(
+                f"{source}: the model has format {version}, and this structnoise reads up to "
+                f"{FORMAT_VERSION}. Upgrade structnoise."
+            )
+        return msgspec.json.decode(text, type=Manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise ModelError(f"{source}: manifest.json is damaged ({error}). Copy the model again.") from error
