@@ -1,0 +1,43 @@
+"""The command line: arguments and display only.
+
+Commands import the library when they run, so that `--help` needs neither numpy nor torch.
+"""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from structnoise_infer.cli import checking, denoising, models, setup, training
+from structnoise_infer.errors import StructnoiseError
+from structnoise_infer.version import __version__
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+for _commands in (denoising, checking, setup, training):
+    app.add_typer(_commands.app)
+app.add_typer(models.app, name="models")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Remove stripes, ripple and streaks from scientific images, with per-pixel error bars."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="structnoise")
+    except StructnoiseError as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(error.exit_code)

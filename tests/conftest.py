@@ -1,0 +1,47 @@
+import os
+import sys
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import settings
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_home(tmp_path_factory, monkeypatch):
+    """Keep tests away from the user's installed models and default."""
+    monkeypatch.setenv("STRUCTNOISE_HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.delenv("STRUCTNOISE_MODEL", raising=False)
+
+
+@pytest.fixture(scope="session")
+def model():
+    """The built-in sCMOS model, on the CPU."""
+    from structnoise_infer.catalog import load_model
+
+    return load_model("scmos", device="cpu")
+
+
+@dataclass
+class Finished:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Run the command line in this process."""
+    from structnoise_infer.cli import main
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["structnoise", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return Finished(stopped.value.code or 0, *capsys.readouterr())
+
+    return run
