@@ -1,0 +1,76 @@
+"""A model's stored example: a made-up input and what each graph gave for it at export."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from structnoise_infer.arrays import Array, Float32
+from structnoise_infer.bundle import EXAMPLE
+from structnoise_infer.errors import ModelError
+from structnoise_infer.model import Model
+from structnoise_infer.sampling import denoise_window, ladder_sums
+from structnoise_infer.settings import Settings
+from structnoise_infer.synthetic import scmos_noise, tissue
+from structnoise_infer.tiling import Tile, whole
+
+TOLERANCE = 0.01
+"""In noise sd. Rounding differs between devices by far less."""
+
+# Odd sides are a multiple of no stride, so the padding is replayed too.
+_SHAPE = (37, 51)
+_SETTINGS = Settings(samples=4, seed=1)
+
+
+def make_example(model: Model) -> dict[str, Array]:
+    """The inputs and expected outputs. All are standardised, so a fixed pattern plays no part."""
+    norm = model.manifest.normalisation
+    low, high = ((value - norm.level) / norm.scale for value in (norm.low, norm.high))
+    rng = np.random.default_rng(0)
+    picture, noise = tissue(rng, _SHAPE), scmos_noise(rng, _SHAPE)
+    signal = low + (high - low) * (0.2 + 0.5 * (picture - picture.min()) / np.ptp(picture))
+    inputs = {"image": np.clip(signal + 0.3 * noise, low, high).astype(np.float32), "noise": noise}
+    return inputs | _outputs(model, inputs)
+
+
+def replay_example(model: Model) -> float:
+    """Run the stored example on the model's device, and return the largest difference in noise sd."""
+    source, stored = model.bundle.source, model.bundle.arrays(EXAMPLE)
+    damaged = f"{source}: {EXAMPLE} is not an example of this model. Export the model again."
+    if not all(name in stored and stored[name].ndim == 2 for name in ("image", "noise")):
+        raise ModelError(damaged)
+    largest = 0.0
+    for name, found in _outputs(model, stored).items():
+        if name not in stored or stored[name].shape != found.shape:
+            raise ModelError(damaged)
+        # The noise graph's scores have no bound on noise unlike its own, and rounding grows with them.
+        unit = np.maximum(1, np.abs(stored[name])) if name.startswith("noise_") else 1
+        with np.errstate(invalid="ignore"):
+            difference = float(np.max(np.abs(found - stored[name]) / unit))
+        if not difference <= TOLERANCE:
+            raise ModelError(
+                f"{source}: on {model.device}, the example's {name} is off by {difference:.3g} noise sd "
+                f"(the limit is {TOLERANCE}). Do not use this model here; `structnoise doctor` tests "
+                "the devices."
+            )
+        largest = max(largest, difference)
+    return largest
+
+
+def _outputs(model: Model, inputs: Mapping[str, Array]) -> dict[str, Float32]:
+    image = inputs["image"]
+    tile = Tile(whole(image.shape), whole(image.shape))
+    one_pass = denoise_window(model, image, tile, 0, Settings(fast=True))
+    sampled = denoise_window(model, image, tile, 0, _SETTINGS)
+    # A blend may give the decoder next to no weight, so one raw sample is compared as well.
+    encoded = model.encode(image, [name for name in model.encoder.outputs if name != "variance"])
+    single = ladder_sums(model, encoded, tile, 0, Settings(samples=1))
+    scores = model.score_noise(inputs["noise"])
+    return {
+        "one_pass_mean": one_pass.mean,
+        "one_pass_sd": np.sqrt(one_pass.variance),
+        "mean": sampled.mean,
+        "sd": np.sqrt(sampled.variance),
+        "deviation": single.total,
+        "noise_nll": scores.nll,
+        "noise_innovation": scores.innovation,
+    }
