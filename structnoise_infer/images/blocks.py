@@ -91,6 +91,8 @@ def uncompressed(
 ) -> Blocks:
     """A row-major array that lies in equal runs, each at (file, offset) and of whole trailing axes."""
     run = math.prod(shape) // len(runs)
+    if run not in (math.prod(shape[axis:]) for axis in range(len(shape))):
+        raise RefusalError(f"declares shape {shape}, which {len(runs):,} pages cannot make up")
     block = [1] * len(shape)
     for axis in reversed(range(len(shape))):
         inner = math.prod(block)

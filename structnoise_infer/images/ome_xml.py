@@ -47,7 +47,7 @@ def read_ome(path: Path) -> Ome | None:
         if uuid.text != root.get("UUID")
     }
     files = {entry, holder, *(_beside(holder, name) for name in names)}
-    if path not in files and _beside(path, path.name) not in files:
+    if path not in files:
         raise RefusalError(f"takes its metadata from {holder.name}, which does not list it; was it renamed?")
     return Ome(xml, entry, tuple(sorted(files)), root.findall("{*}Image/{*}Pixels"))
 

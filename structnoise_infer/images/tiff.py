@@ -115,7 +115,8 @@ def _check_arrangement(tiff: TiffFile, ome: Ome | None) -> None:
             start = series.keyframe.index
             used.update(range(start, min(len(tiff.pages), start + series.size // series.keyframe.size)))
         else:
-            used.update(page.index for page in series if page is not None and page.parent is tiff)
+            here = tiff.filehandle.path
+            used.update(page.index for page in series if page and page.parent.filehandle.path == here)
     shapes = {series.keyframe.shape for series in tiff.series}
     for number in sorted(set(range(len(tiff.pages))) - used):
         page = tiff.pages.get(number).aspage()
