@@ -1,0 +1,124 @@
+"""The gain of shot noise, from a noise floor, and whether darks and gain together explain that floor."""
+
+import numpy as np
+
+from structnoise_infer.arrays import Array
+from structnoise_infer.errors import MismatchError
+from structnoise_train.detector.floor import DarkFloor, Floor
+
+_SIGMAS = 3.0
+_WHITE = 1.2
+_NEARLY_WHITE = 1.5
+_EVEN = 0.5
+# The part of texture's surplus at middle frequencies that is still there at the highest.
+_TEXTURE_TAIL = 0.3
+# Shot noise in the bright parts, over the darks' floor, below which it is left out.
+_MATERIAL = 0.3
+
+
+def fit_gain(floor: Floor, dark: DarkFloor) -> float:
+    """The gain, or 0.0 unless the excess is white, in proportion to the signal and large enough to matter.
+
+    Texture also rises with brightness, but it falls with frequency, and some bright part lacks it.
+    """
+    lit = floor.level > 0
+    usable = lit & _white(floor, _NEARLY_WHITE)
+    if not usable.any() or _below_offset(floor, dark):
+        return 0.0
+    texture = np.maximum(floor.middle - floor.excess - 2 * np.hypot(floor.error, floor.middle_error), 0)
+    excess = floor.excess - _TEXTURE_TAIL * texture
+    own = floor.error**2 + (0.5 * texture) ** 2 + (0.01 * excess) ** 2
+    weight = usable * floor.level / (own + (0.02 * floor.dark) ** 2)
+    information = float(weight @ floor.level)
+    gain = float(weight @ excess) / information
+    if gain * np.sqrt(information) < 5:
+        return 0.0
+
+    # Dim ranges suffer most from stripes that shift their level, and from an offset that has drifted.
+    # Generalised least squares with that in the errors leans on the bright ranges and on the slope.
+    stripes = gain**2 * dark.level_variance * 0.2**2
+    drift = gain**2 * dark.variance * 0.1**2 + (0.02 * floor.dark) ** 2
+    level = floor.level[usable]
+    leverage = np.linalg.solve(np.diag(own[usable] + stripes) + drift, level)
+    gain = float(leverage @ excess[usable] / (leverage @ level))
+
+    bright = floor.level[np.cumsum(floor.share) > 0.97].min(initial=floor.level.max())
+    colour = float(weight @ floor.middle) / float(weight @ floor.excess)
+    needed = max(floor.dark * (_MATERIAL if colour < _WHITE else 2.0), 0.03 * dark.variance)
+    if gain * bright < needed or floor.share[lit] @ _too_quiet(floor, dark, gain)[lit] > 0.02:
+        return 0.0
+    return gain
+
+
+def fit_flat_gain(floor: Floor) -> float:
+    """The gain from differences of flats, which hold no texture."""
+    weight = np.maximum(floor.level, 0) / (floor.error**2 + (0.02 * floor.dark) ** 2)
+    if weight @ floor.level <= 0 or floor.level.max() < np.sqrt(floor.dark):
+        raise MismatchError("the flats are no brighter than the darks; record them with the light on")
+    excess, information = float(weight @ floor.excess), float(weight @ floor.level)
+    if excess < 5 * np.sqrt(information):
+        return 0.0
+    if floor.share @ ~_white(floor, _WHITE) > 0.5:
+        raise MismatchError(
+            "the flats' noise is correlated between pixels, so a gain cannot describe it; give raw, "
+            "uninterpolated frames, or learn the noise from repeats"
+        )
+    return excess / information
+
+
+def check_floor(floor: Floor, dark: DarkFloor, gain: float) -> list[str]:
+    """Refuse a floor that darks and gain clearly do not explain. Returns notes on what stays in doubt."""
+    expected = _expected(floor, gain)
+    ratio = (floor.dark + floor.excess) / expected
+    source = f"the darks and a gain of {gain:.3g}" if gain else "the darks"
+
+    def times(ranges: Array) -> str:
+        return f"{np.average(ratio[ranges], weights=floor.share[ranges]):.2g} times"
+
+    quiet = _too_quiet(floor, dark, gain)
+    if floor.share @ quiet > 0.25:
+        raise MismatchError(
+            f"the images' fine noise has only {times(quiet)} the variance that {source} give; "
+            "use darks, flats and a gain for the images' detector settings, and images that are not filtered"
+        )
+
+    surplus = floor.excess - gain * np.maximum(floor.level, 0) - _slack(floor, dark, gain)
+    loud = surplus > np.maximum(0.5 * expected, 0.1 * dark.variance)
+    even, white = floor.evenness > _EVEN, _white(floor, _WHITE)
+    like_noise = floor.share @ (loud & even & white) > 0.25 or (loud.all() and floor.share @ white > 0.5)
+    if like_noise or (floor.share @ (loud & even) > 0.9):
+        raise MismatchError(
+            f"the images' fine noise has {times(loud)} the variance that {source} give, and it is not "
+            "shot noise that a gain would explain; record darks with the images' detector settings, "
+            "or learn the noise from repeats"
+        )
+    if floor.share @ loud > 0.1:
+        return [
+            f"{floor.share @ loud:.0%} of the image area has {times(loud)} the fine variance that {source} "
+            "give. It looks like texture and is kept; if it is shot noise, give flats or the gain"
+        ]
+    return []
+
+
+def _white(floor: Floor, limit: float) -> Array:
+    error = np.hypot(floor.middle_error, limit * floor.error)
+    return np.asarray(floor.middle <= limit * np.maximum(floor.excess, 0) + _SIGMAS * error)
+
+
+def _expected(floor: Floor, gain: float) -> Array:
+    return np.asarray(floor.dark + gain * np.maximum(floor.level, 0))
+
+
+def _slack(floor: Floor, dark: DarkFloor, gain: float) -> Array:
+    """Sampling error, and the shot noise of an offset that has drifted a little since the darks."""
+    return np.asarray(_SIGMAS * floor.error + gain * 0.15 * np.sqrt(dark.variance))
+
+
+def _too_quiet(floor: Floor, dark: DarkFloor, gain: float) -> Array:
+    """Texture can only add, so a floor that is too low has no innocent cause."""
+    return np.asarray(floor.dark + floor.excess + _slack(floor, dark, gain) < 0.75 * _expected(floor, gain))
+
+
+def _below_offset(floor: Floor, dark: DarkFloor) -> bool:
+    """Light is never negative, so a signal well below the darks' level does not count photons."""
+    return bool(floor.share @ (floor.level < -np.sqrt(dark.variance)) > 0.1)
