@@ -7,6 +7,7 @@ import numpy as np
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.bundle import EXAMPLE
 from structnoise_infer.errors import ModelError
+from structnoise_infer.manifest import Normalisation
 from structnoise_infer.model import Model
 from structnoise_infer.sampling import denoise_window, ladder_sums
 from structnoise_infer.settings import Settings
@@ -23,13 +24,20 @@ _SETTINGS = Settings(samples=4, seed=1)
 
 def make_example(model: Model) -> dict[str, Array]:
     """The inputs and expected outputs. All are standardised, so a fixed pattern plays no part."""
-    norm = model.manifest.normalisation
+    inputs = {
+        "image": synthetic_image(model.manifest.normalisation, _SHAPE),
+        "noise": scmos_noise(np.random.default_rng(1), _SHAPE),
+    }
+    return inputs | _outputs(model, inputs)
+
+
+def synthetic_image(norm: Normalisation, shape: tuple[int, int]) -> Float32:
+    """A made-up noisy picture within the trained range, in standardised units."""
     low, high = ((value - norm.level) / norm.scale for value in (norm.low, norm.high))
     rng = np.random.default_rng(0)
-    picture, noise = tissue(rng, _SHAPE), scmos_noise(rng, _SHAPE)
+    picture = tissue(rng, shape)
     signal = low + (high - low) * (0.2 + 0.5 * (picture - picture.min()) / np.ptp(picture))
-    inputs = {"image": np.clip(signal + 0.3 * noise, low, high).astype(np.float32), "noise": noise}
-    return inputs | _outputs(model, inputs)
+    return np.asarray(np.clip(signal + 0.3 * scmos_noise(rng, shape), low, high), np.float32)
 
 
 def replay_example(model: Model) -> float:
