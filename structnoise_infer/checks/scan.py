@@ -1,23 +1,139 @@
 """The fit check: is this scan like those that the model was trained on?"""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
+from structnoise_infer.arrays import Array
+from structnoise_infer.checks.blocks import Blocks
+from structnoise_infer.checks.reference import Scans, load_reference
+from structnoise_infer.checks.residuals import CONTRASTS, measure_residuals
 from structnoise_infer.checks.verdict import Verdict
+from structnoise_infer.checks.windows import MIN_SIDE, Window, count_channels, read_windows
 from structnoise_infer.images import Image
 from structnoise_infer.model import Model
+
+MAX_PIXELS = 300_000
+MIN_PIXELS = 512
+_MAX_WINDOWS = 64
+# By how much each of CONTRASTS may leave the trained span with unlimited data, as a logarithm.
+_TOLERANCE = np.array([0.2, 0.08, 0.08, 0.08, 0.08])
+# The network sees less of a stripe in a small frame. This many pixels of each side are put down to that.
+_EDGE = 2.0
+_SIGMAS = 4.0
+# In noise sd: a margin for the level, and a further one for the chance in the median of a single window.
+_LEVEL_MARGIN, _LEVEL_CHANCE = 0.5, 1.0
+_NOISE_FREE = np.log(0.25)
+_TOO_FEW = f"too few usable pixels (it takes {MIN_PIXELS}, in frames of at least {MIN_SIDE}×{MIN_SIDE})"
 
 
 def check_scan(
     model: Model, image: Image, *, channel: int | None = None, origin: tuple[int, int] | None = None
 ) -> Verdict:
-    """Test one channel of a scan, or all of them together."""
+    """Test the bulk of one channel's intensities and noise, or of each channel's in turn.
+
+    The same scan always gives the same verdict, from at most MAX_PIXELS of it.
+    """
+    scans = load_reference(model).scans
+    channels = range(count_channels(image)) if channel is None else [channel]
+    pixels, most = MAX_PIXELS // len(channels), _MAX_WINDOWS // len(channels)
+    verdicts = [
+        _judge(model, scans, read_windows(model, [image], pixels=pixels, most=most, channel=n, origin=origin))
+        for n in channels
+    ]
+    if len(verdicts) == 1:
+        return verdicts[0]
+    worst = max((verdict.status for verdict in verdicts), key=["passed", "not checked", "failed"].index)
+    problems = [
+        f"in channel {n}, {problem}"
+        for n, verdict in enumerate(verdicts)
+        if verdict.status == worst
+        for problem in verdict.problems
+    ]
+    figures = {
+        f"channel_{n}_{name}": value
+        for n, found in enumerate(verdicts)
+        for name, value in found.figures.items()
+    }
+    return Verdict(worst, tuple(problems), figures)
+
+
+def _judge(model: Model, scans: Scans, windows: Sequence[Window]) -> Verdict:
     norm = model.manifest.normalisation
-    index = tuple(channel or 0 if axis == "C" else 0 for axis in image.axes[:-2])
-    values = image.read(index, slice(512), slice(512))
-    values = values[np.isfinite(values)]
-    level = float(np.median(values)) - norm.offset if values.size else norm.level
-    if not norm.low <= level <= norm.high:
-        return Verdict("failed", ("its intensities lie outside the trained range",), {"level": level})
-    if values.size < 256:
-        return Verdict("not checked", ("too few pixels",), {})
-    return Verdict("passed", (), {"level": level})
+    if any(window.flat for window in windows):
+        varied = [window for window in windows if not window.flat and np.isfinite(window.values).any()]
+        if not varied:
+            return Verdict("failed", ("its pixels are constant, with no noise to remove",), {})
+        # Padding and blank planes say nothing about the detector.
+        windows = varied
+    values = np.concatenate(
+        [window.values[np.isfinite(window.values)] for window in windows], dtype=np.float64
+    )
+    if not values.size:
+        return Verdict("not checked", ("the pixels that were sampled are all NaN or infinite",), {})
+
+    level = float(np.median(values))
+    lowest, middle, highest = scans.levels
+    margin = _LEVEL_MARGIN + _LEVEL_CHANCE * (1 if values.size >= MIN_PIXELS else 4) / np.sqrt(len(windows))
+    median, low, high = (float(value * norm.scale + norm.offset) for value in (level, lowest, highest))
+    figures = {"median": median, "trained_low": low, "trained_high": high}
+    problems = []
+    # Where half of the pixels fit, as with one bright plane of two, the median lies in the gap between.
+    if max(np.mean(values < lowest - margin), np.mean(values > highest + margin)) > 0.5:
+        problems.append(
+            f"its median intensity, {median:.4g}, is {'above' if level > highest else 'below'} the trained "
+            f"range of {low:.4g} to {high:.4g} (another offset, gain or exposure?)"
+        )
+        # At a level that the network knows, the noise tells a gain from an offset.
+        windows = [replace(window, values=window.values - np.float32(level - middle)) for window in windows]
+
+    residuals = measure_residuals(model, windows)
+    if residuals is None or residuals.blocks.pixels.sum() < MIN_PIXELS:
+        return (
+            Verdict("failed", tuple(problems), figures)
+            if problems
+            else Verdict("not checked", (_TOO_FEW,), figures)
+        )
+    side = float(np.median([min(window.values.shape) for window in windows]))
+    found = np.median(residuals.blocks.values, axis=0)
+    limits = _limits(scans, residuals.blocks, side)
+    excess = _excess(scans, np.median(residuals.blocks.values @ CONTRASTS.T, axis=0)) / limits
+    figures |= {
+        "noise_ratio": float(np.exp(np.mean(found - scans.typical))),
+        "strength_misfit": float(excess[0]),
+        "structure_misfit": float(excess[1:].max()),
+        "pixels": float(residuals.blocks.pixels.sum()),
+    }
+    if excess.max() > 1:
+        problems.append(_explain(scans, found, excess))
+    return Verdict("failed" if problems else "passed", tuple(problems), figures)
+
+
+def _limits(scans: Scans, blocks: Blocks, side: float) -> Array:
+    smaller = max(1, scans.block_pixels / blocks.pixels.mean())
+    error = scans.block_sd * np.sqrt(smaller / blocks.independent)
+    limits: Array = np.hypot(_TOLERANCE + _EDGE * abs(1 / side - 1 / scans.side), _SIGMAS * error)
+    return limits
+
+
+def _excess(scans: Scans, contrasts: Array) -> Array:
+    """How far each contrast lies outside its trained span."""
+    excess: Array = np.abs(contrasts - np.clip(contrasts, scans.low, scans.high))
+    return excess
+
+
+def _explain(scans: Scans, found: Array, excess: Array) -> str:
+    change = found - scans.typical
+    strength = float(change.mean())
+    ratio = f"{np.exp(strength):.2g} times as strong as in training"
+    if strength < _NOISE_FREE:
+        return f"it holds almost no noise, {ratio} (already denoised, averaged or rescaled?)"
+    # A gain moves every lag alike, if not exactly: the network is not linear.
+    if excess[0] > 1 and np.abs(change - strength).max() < abs(strength) / 2:
+        return f"its noise is {ratio} (another gain, or another detector?)"
+    direction, trained = CONTRASTS[1:3] @ found, CONTRASTS[1:3] @ scans.typical
+    if -direction @ trained > trained @ trained / 4 and excess[1:3].max() > 1:
+        return "its noise runs along the other axis than in training (transposed or turned by 90°?)"
+    also = f", and is {ratio}" if excess[0] > 1 else ""
+    return f"its noise has another structure than in training{also} (another detector or readout mode?)"

@@ -4,6 +4,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 Status = Literal["passed", "failed", "not checked"]
+ADVICE = (
+    "Use the detector settings that the model was trained for, or train a model for these with "
+    "`structnoise train`."
+)
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,4 @@ class Verdict:
             return "the data fits the model."
         if self.status == "not checked":
             return f"not checked against the model: {problems}."
-        return (
-            f"the data does not fit the model: {problems}. Use the detector settings that the model was "
-            "trained for, or train a model for these with `structnoise train`."
-        )
+        return f"the data does not fit the model: {problems}. {ADVICE}"

@@ -1,0 +1,157 @@
+"""The routine check: does a model's learned noise still describe these calibration frames?"""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from structnoise_infer.arrays import Array
+from structnoise_infer.catalog import load_model
+from structnoise_infer.checks.comparing import OFFSET_TOLERANCE, Test, compare
+from structnoise_infer.checks.darks import Direct, measure_direct, measure_scored, usable
+from structnoise_infer.checks.history import Record, append, read_history
+from structnoise_infer.checks.reference import Reference, load_reference
+from structnoise_infer.checks.reporting import render
+from structnoise_infer.checks.verdict import Verdict
+from structnoise_infer.checks.windows import MIN_SIDE, Window, count_channels, read_windows, spread
+from structnoise_infer.errors import InputError, UsageError
+from structnoise_infer.images import Image, find_images, from_array, open_images
+from structnoise_infer.model import Model
+from structnoise_infer.publishing import publishing
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+MAX_PIXELS = 2**20
+MIN_PIXELS = 4096
+_MAX_WINDOWS = 256
+_MAX_FILES = 64
+_MORE = "give more frames, or larger ones"
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    verdict: Verdict
+    tests: tuple[Test, ...] = ()
+    direct: Direct | None = None
+
+
+def check(
+    calibration: PathLike | Sequence[PathLike] | Array,
+    model: PathLike | Model | None = None,
+    *,
+    channel: int | None = None,
+    axes: str | None = None,
+    origin: tuple[int, int] | None = None,
+    report: PathLike | None = None,
+    history: PathLike | None = None,
+) -> Verdict:
+    """Compare noise-only frames (files, folders, globs or an array) with what `model` learned.
+
+    All frames are pooled, and at most MAX_PIXELS of them are read. `report` names an HTML page to write.
+    `history` names a file to append to; the report then shows the drift of this model's checks.
+    Only the status "passed" means that the model fits.
+    """
+    if report is not None and Path(report).suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"{report}: a report is an HTML page; give a name that ends in .html.")
+    if report is not None and history is not None and Path(report).resolve() == Path(history).resolve():
+        raise UsageError(f"{report}: the report would replace the history. Give them different names.")
+    past = [] if history is None else read_history(Path(history))
+    model = load_model(model, device="cpu")
+    reference = load_reference(model)
+    if isinstance(calibration, np.ndarray):
+        names = ["an array"]
+        windows = _read(model, [from_array(calibration, axes=axes)], 1, channel, origin)
+    else:
+        given = [calibration] if isinstance(calibration, str | os.PathLike) else calibration
+        paths = find_images([Path(path) for path in given])
+        names = [_printable(path) for path in paths]
+        windows = _read_files(model, paths, axes, channel, origin)
+
+    outcome = _judge(model, reference, windows)
+    verdict = outcome.verdict
+    record = Record(
+        *(
+            datetime.now(UTC).replace(microsecond=0),
+            _printable(model.bundle.source),
+            model.bundle.fingerprint,
+        ),
+        *(names, channel, verdict.status, verdict.problems, verdict.figures),
+    )
+    if history is not None:
+        append(Path(history), record)
+    if report is not None:
+        past = [old for old in past if (old.fingerprint, old.channel) == (record.fingerprint, channel)]
+        with publishing(Path(report)) as partial:
+            partial.write_bytes(render(record, outcome.tests, outcome.direct, reference.direct, past))
+    return verdict
+
+
+def _printable(name: PathLike) -> str:
+    """A file name need not be valid Unicode, which JSON must be."""
+    return os.fspath(name).encode(errors="replace").decode()
+
+
+def _read_files(
+    model: Model, paths: Sequence[Path], axes: str | None, channel: int | None, origin: tuple[int, int] | None
+) -> list[Window]:
+    if not paths:
+        raise InputError("no calibration frames were given.")
+    chosen = spread(len(paths), _MAX_FILES)
+    windows: list[Window] = []
+    for number in chosen:
+        with open_images(paths[number], axes=axes) as images:
+            found = _read(model, images, len(chosen), channel, origin)
+        windows += [replace(window, frame=len(windows) + window.frame) for window in found]
+    return windows
+
+
+def _read(
+    model: Model, images: Sequence[Image], shares: int, channel: int | None, origin: tuple[int, int] | None
+) -> list[Window]:
+    for image in images:
+        if channel is None and (count := count_channels(image)) > 1:
+            raise InputError(
+                f"{image.path or 'the array'}: it has {count} channels, and a model describes one detector. "
+                f"Choose one with --channel, from 0 to {count - 1}."
+            )
+    pixels, most = MAX_PIXELS // shares, _MAX_WINDOWS // shares
+    return read_windows(model, images, pixels=pixels, most=most, channel=channel, origin=origin)
+
+
+def _judge(model: Model, reference: Reference, windows: Sequence[Window]) -> _Outcome:
+    windows = usable(windows, 1.5 * reference.direct.extreme)
+    pixels = sum(int(np.isfinite(window.values).sum()) for window in windows)
+    if pixels < MIN_PIXELS:
+        problem = (
+            f"only {pixels} usable pixels, where it takes {MIN_PIXELS} in frames of at least "
+            f"{MIN_SIDE}×{MIN_SIDE} with few NaN; {_MORE}"
+        )
+        return _Outcome(Verdict("not checked", (problem,), {"pixels": pixels}))
+    if all(window.flat for window in windows):
+        return _Outcome(Verdict("failed", ("the frames are constant, with no noise",), {"pixels": pixels}))
+
+    direct = measure_direct(windows)
+    # A moved offset is reported once, and not again by every test of the noise model.
+    shift = direct.summary.mean[0] - reference.direct.summary.mean[0]
+    scored = measure_scored(model, windows, shift if abs(shift) > OFFSET_TOLERANCE / 2 else 0)
+    comparison = compare(model.manifest.normalisation, reference, direct, scored)
+    figures = {"frames": float(direct.summary.frames), "pixels": float(pixels)}
+    for test in comparison.tests:
+        found = {"": test.found, "_expected": test.expected, "_misfit": test.misfit}
+        figures |= {test.key + suffix: float(value) for suffix, value in found.items()}
+    failed = {test.key: test.problem for test in comparison.tests if not test.misfit <= 1}
+    if "autocorrelation" in failed:
+        # Noise of another structure has peaks wherever the learned noise is weak. They are no hum.
+        failed.pop("hum", None)
+    if failed:
+        verdict = Verdict("failed", tuple(failed.values()), figures)
+    elif not comparison.sharp:
+        problem = f"these frames, or the model's own calibration, are too few to show a gain of 1.2; {_MORE}"
+        verdict = Verdict("not checked", (problem,), figures)
+    else:
+        verdict = Verdict("passed", (), figures)
+    return _Outcome(verdict, comparison.tests, direct)

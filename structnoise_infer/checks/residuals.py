@@ -1,0 +1,66 @@
+"""What is measured on a scan: its level, and what the one-pass estimate takes away from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from structnoise_infer.arrays import Array, Float32
+from structnoise_infer.checks.blocks import Blocks, shifted
+from structnoise_infer.checks.windows import MIN_SIDE, Window
+from structnoise_infer.filling import fill
+from structnoise_infer.model import Model
+
+LAGS = ((1, 0), (0, 1), (4, 0), (0, 4), (1, 1), (1, -1))
+# Rows: the strength of the noise; its direction, at three lags; and how it grows with distance.
+CONTRASTS = np.array(
+    [
+        [1 / 6] * 6,
+        [1, -1, 0, 0, 0, 0],
+        [0, 0, 1, -1, 0, 0],
+        [0, 0, 0, 0, 1, -1],
+        [-1 / 2, -1 / 2, 1 / 2, 1 / 2, 0, 0],
+    ]
+)
+_FLOOR = 1e-4
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """Each block holds the log of the residual's mean absolute difference at LAGS.
+
+    Differences ignore the level, which the specimen sets, and absolute values keep outliers small.
+    `estimates` holds the signal at every pixel, in the units of a Window.
+    """
+
+    blocks: Blocks
+    estimates: Float32
+
+
+def measure_residuals(model: Model, windows: Sequence[Window]) -> Residuals | None:
+    """None if no block is large and whole enough."""
+    windows = [window for window in windows if min(window.values.shape) >= MIN_SIDE and not window.flat]
+    if not windows:
+        return None
+    maps, estimates = zip(*(_differences(model, window) for window in windows), strict=True)
+    blocks = Blocks.of(windows, maps)
+    if not len(blocks.values):
+        return None
+    logs = np.log(np.maximum(blocks.values, _FLOOR))
+    return Residuals(replace(blocks, values=logs), np.concatenate(estimates))
+
+
+def _differences(model: Model, window: Window) -> tuple[Array, Float32]:
+    norm = model.manifest.normalisation
+    level = np.float32(norm.level / norm.scale)
+    seen = window.values - level
+    floor, ceiling = norm.limits
+    bad = window.saturated | ~((seen >= floor) & (seen <= ceiling))
+    if bad.any():
+        fill(seen, bad, model.interpolator, norm.limits)
+    height, width = seen.shape
+    estimate = model.encoder.fetch(model.encode(seen, ["estimate"])["estimate"])[0, 0, :height, :width]
+    signal = estimate + level
+    sd = np.sqrt(1 + norm.gain / norm.scale * np.maximum(signal, 0))
+    residual = np.where(bad, np.nan, (seen - estimate) / sd)
+    return np.abs(residual - np.stack([shifted(residual, lag) for lag in LAGS])), signal[~bad]

@@ -1,0 +1,108 @@
+"""A bounded, evenly spread and repeatable choice of windows from images of any size."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import gcd, prod
+
+import numpy as np
+
+from structnoise_infer.arrays import Array, Float32
+from structnoise_infer.errors import UsageError
+from structnoise_infer.images import Image
+from structnoise_infer.model import Model
+
+SIDE = 128
+MIN_SIDE = 16
+_GOLDEN = 0.6180339887
+
+
+@dataclass(frozen=True)
+class Window:
+    """`values` are (input - offset - pattern) / scale, so that a dark has mean 0 and sd 1.
+
+    They lie in the frame numbered `frame`, at `corner`. Where `flat`, the input is one value throughout.
+    """
+
+    values: Float32
+    saturated: Array
+    flat: bool
+    frame: int
+    corner: tuple[int, int]
+
+
+def read_windows(
+    model: Model,
+    images: Sequence[Image],
+    *,
+    pixels: int,
+    most: int,
+    channel: int | None = None,
+    origin: tuple[int, int] | None = None,
+) -> list[Window]:
+    """At most `most` windows that hold about `pixels` in all, with an equal share for each image."""
+    norm = model.manifest.normalisation
+    area = max(min(SIDE, image.shape[-2]) * min(SIDE, image.shape[-1]) for image in images)
+    wanted = max(1, min(most, pixels // area))
+    images = [images[n] for n in spread(len(images), wanted)]
+    windows: list[Window] = []
+    frames: dict[tuple[int, tuple[int, ...]], int] = {}
+    for number, image in enumerate(images):
+        pattern = model.pattern_for(image.shape, origin)
+        share = (wanted - len(windows)) // (len(images) - number)
+        for index, box in _places(image, channel, share):
+            raw = image.read(index, *box)
+            saturated = raw >= (np.inf if image.saturation is None else image.saturation)
+            values = model.standardise(raw, pattern, box) + np.float32(norm.level / norm.scale)
+            values[np.isinf(values)] = np.nan
+            frame = frames.setdefault((number, index), len(frames))
+            windows.append(Window(values, saturated, _is_flat(raw), frame, (box[0].start, box[1].start)))
+    return windows
+
+
+def count_channels(image: Image) -> int:
+    return image.shape[image.axes.index("C")] if "C" in image.axes else 1
+
+
+def spread(total: int, count: int) -> list[int]:
+    """At most `count` numbers below `total`, each the middle of an equal share."""
+    count = min(count, total)
+    return [(2 * n + 1) * total // (2 * count) for n in range(count)]
+
+
+def _places(
+    image: Image, channel: int | None, count: int
+) -> list[tuple[tuple[int, ...], tuple[slice, slice]]]:
+    """Planes and boxes, over as many different planes as `count` allows."""
+    if not 0 <= (channel or 0) < count_channels(image):
+        raise UsageError(
+            f"{image.path or 'the array'}: there is no channel {channel}; "
+            f"choose from 0 to {count_channels(image) - 1}."
+        )
+    axes = image.axes[:-2]
+    lengths = [1 if axis == "C" else length for axis, length in zip(axes, image.shape, strict=False)]
+    grid = [-(-length // SIDE) for length in image.shape[-2:]]
+    planes, cells = prod(lengths), prod(grid)
+    # Golden-ratio steps scatter the cells, where equal shares could put them all in one column.
+    step = next(n for n in range(round(_GOLDEN * cells), 2 * cells + 1) if gcd(n, cells) == 1)
+    places = []
+    for n, chosen in enumerate(spread(planes * cells, count)):
+        plane = np.unravel_index(chosen // cells, lengths) if lengths else ()
+        index = tuple(
+            (channel or 0) if axis == "C" else int(at) for axis, at in zip(axes, plane, strict=True)
+        )
+        cell = divmod((cells // 2 + n * step) % cells, grid[1])
+        rows, columns = (
+            slice(at * length // parts, (at + 1) * length // parts)
+            for at, length, parts in zip(cell, image.shape[-2:], grid, strict=True)
+        )
+        places.append((index, (rows, columns)))
+    return places
+
+
+def _is_flat(raw: Float32) -> bool:
+    """Stray pixels, up to one in a hundred, do not count."""
+    present = raw[np.isfinite(raw)]
+    if present.size < 2:
+        return False
+    low, high = np.quantile(present, [0.005, 0.995], method="nearest")
+    return bool(low == high)
