@@ -1,1 +1,67 @@
-"""Denoise images with a frozen model. Needs neither torch nor onnx."""
+"""Denoise images with a frozen model. Needs neither torch nor onnx.
+
+Names are imported on first use, so that the command line starts without numpy.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from structnoise_infer.errors import (
+    DeviceError,
+    InputError,
+    MismatchError,
+    ModelError,
+    OutputError,
+    StructnoiseError,
+    UsageError,
+)
+from structnoise_infer.settings import Settings
+from structnoise_infer.version import __version__
+
+__all__ = [
+    "Denoised",
+    "DeviceError",
+    "InputError",
+    "MismatchError",
+    "ModelError",
+    "Outcome",
+    "OutputError",
+    "Settings",
+    "StructnoiseError",
+    "UsageError",
+    "__version__",
+    "check",
+    "denoise",
+    "denoise_batch",
+    "denoise_file",
+    "load_model",
+    "watch",
+]
+
+_MODULES = {
+    "Denoised": "jobs.in_memory",
+    "Outcome": "jobs.job",
+    "check": "checks",
+    "denoise": "jobs.in_memory",
+    "denoise_batch": "jobs.batch",
+    "denoise_file": "jobs.batch",
+    "load_model": "catalog",
+    "watch": "jobs.watching",
+}
+
+if TYPE_CHECKING:
+    from structnoise_infer.catalog import load_model
+    from structnoise_infer.checks import check
+    from structnoise_infer.jobs.batch import denoise_batch, denoise_file
+    from structnoise_infer.jobs.in_memory import Denoised, denoise
+    from structnoise_infer.jobs.job import Outcome
+    from structnoise_infer.jobs.watching import watch
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

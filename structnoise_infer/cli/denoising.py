@@ -1,3 +1,166 @@
+"""The `denoise` and `watch` commands."""
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
 import typer
 
+from structnoise_infer.cli import display, options, outcomes
+from structnoise_infer.errors import UsageError
+from structnoise_infer.settings import Settings
+
+if TYPE_CHECKING:
+    from structnoise_infer.jobs.job import Options, Outcome
+
 app = typer.Typer()
+
+Samples = Annotated[
+    int | None, typer.Option(metavar="K", help=f"Posterior samples to average. Default: {Settings.samples}.")
+]
+Fast = Annotated[bool, typer.Option("--fast", help="Use the one-pass estimate, which draws no samples.")]
+SaveSamples = Annotated[int, typer.Option(metavar="N", help="Also keep the first N single samples.")]
+Tile = Annotated[int, typer.Option(metavar="N", help="The largest tile side. Smaller needs less memory.")]
+Channels = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--channel",
+        metavar="N[=MODEL]",
+        help="Denoise this channel, counted from 0, perhaps with its own model. Repeat it for more. "
+        "Default: all.",
+    ),
+]
+AllowMismatch = Annotated[
+    bool, typer.Option("--allow-mismatch", help="Write a result, marked, even if the fit check fails.")
+]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace results of another input, model or settings.")
+]
+Threads = Annotated[int, typer.Option(min=0, max=1024, help="CPU cores to compute on; 0 takes all.")]
+LowPriority = Annotated[bool, typer.Option("--low-priority", help="Give way to other programs.")]
+Format = Annotated[Literal["zarr", "tiff"], typer.Option(help="OME-Zarr or OME-TIFF.")]
+ZarrVersion = Annotated[Literal["0.4", "0.5"], typer.Option(help="The OME-Zarr version.")]
+
+
+@app.command()
+def denoise(
+    inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="Files, folders or globs.")],
+    model: options.Model = None,
+    samples: Samples = None,
+    fast: Fast = False,
+    out: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH",
+            help="A folder, or for one input a name ending in .zarr. Default: beside the input.",
+        ),
+    ] = None,
+    seed: options.Seed = Settings.seed,
+    device: options.Device = "auto",
+    tile: Tile = Settings.tile,
+    axes: options.Axes = None,
+    channels: Channels = None,
+    origin: options.Origin = None,
+    save_samples: SaveSamples = 0,
+    allow_mismatch: AllowMismatch = False,
+    overwrite: Overwrite = False,
+    format: Format = "zarr",
+    zarr_version: ZarrVersion = "0.4",
+    threads: Threads = 0,
+    low_priority: LowPriority = False,
+    json: options.Json = False,
+) -> None:
+    """Denoise images, and write each one's mean and variance as OME-Zarr."""
+    chosen = _prepare(locals())
+    from structnoise_infer.jobs.batch import denoise_batch
+
+    with display.progress() as chosen["progress"]:
+        found = denoise_batch(inputs, out, on_outcome=outcomes.report, **chosen)
+    if len(found) > 1:
+        outcomes.summarise(found)
+    if json:
+        display.print_json({"results": [outcomes.as_json(outcome) for outcome in found]})
+    raise typer.Exit(min((outcome.error.exit_code for outcome in found if outcome.error), default=0))
+
+
+@app.command()
+def watch(
+    folder: Annotated[Path, typer.Argument(readable=False, help="The folder that the instrument writes to.")],
+    model: options.Model = None,
+    samples: Samples = None,
+    fast: Fast = False,
+    out: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Where results go. Default: beside the inputs.")
+    ] = None,
+    settle: Annotated[float, typer.Option(help="Seconds for which a file must not have changed.")] = 10.0,
+    interval: Annotated[float, typer.Option(help="Seconds between looks at the folder.")] = 2.0,
+    seed: options.Seed = Settings.seed,
+    device: options.Device = "auto",
+    tile: Tile = Settings.tile,
+    axes: options.Axes = None,
+    channels: Channels = None,
+    origin: options.Origin = None,
+    save_samples: SaveSamples = 0,
+    allow_mismatch: AllowMismatch = False,
+    overwrite: Overwrite = False,
+    format: Format = "zarr",
+    zarr_version: ZarrVersion = "0.4",
+    threads: Threads = 0,
+    low_priority: LowPriority = False,
+    json: Annotated[
+        bool, typer.Option("--json", help="Write each outcome to stdout as a JSON line.")
+    ] = False,
+) -> None:
+    """Denoise files as an instrument finishes them, until Ctrl-C."""
+    chosen = _prepare(locals())
+    import msgspec
+
+    from structnoise_infer.jobs import watching
+
+    def report(outcome: "Outcome") -> None:
+        outcomes.report(outcome)
+        if json:
+            typer.echo(msgspec.json.encode(outcomes.as_json(outcome)))
+
+    display.say(f"watching {folder}; stop with Ctrl-C")
+    with display.progress() as chosen["progress"]:
+        watching.watch(folder, out, on_outcome=report, settle=settle, interval=interval, **chosen)
+
+
+def _prepare(flags: dict[str, Any]) -> "Options":
+    """Turn the flags that both commands share into options, and set the process up before numpy loads."""
+    if flags["fast"] and flags["samples"] is not None:
+        raise UsageError("--fast draws no samples; give either --fast or --samples.")
+    settings = Settings(
+        samples=Settings.samples if flags["samples"] is None else flags["samples"],
+        **{name: flags[name] for name in ("fast", "save_samples", "seed", "tile", "origin")},
+    )
+    if flags["threads"]:
+        os.environ["OPENBLAS_NUM_THREADS"] = str(flags["threads"])
+    if flags["low_priority"]:
+        from structnoise_infer.priority import lower_priority
+
+        lower_priority()
+    return {
+        "model": flags["model"],
+        "settings": settings,
+        "device": flags["device"],
+        "threads": flags["threads"],
+        "axes": flags["axes"],
+        "channels": _parse_channels(flags["channels"]) if flags["channels"] else None,
+        "allow_mismatch": flags["allow_mismatch"],
+        "overwrite": flags["overwrite"],
+        "format": flags["format"],
+        "zarr_version": flags["zarr_version"],
+    }
+
+
+def _parse_channels(given: list[str]) -> dict[int, str | None]:
+    channels: dict[int, str | None] = {}
+    for text in given:
+        found = re.fullmatch(r"(\d{1,7})(?:=(.+))?", text)
+        if not found or int(found[1]) in channels:
+            raise UsageError(f"--channel {text}: give each channel once, as N or N=MODEL, counted from 0.")
+        channels[int(found[1])] = found[2]
+    return channels

@@ -1,0 +1,72 @@
+"""How the outcomes of `denoise` and `watch` are shown."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from structnoise_infer.cli.display import say
+
+if TYPE_CHECKING:
+    from structnoise_infer.jobs.job import Outcome
+    from structnoise_infer.results.record import Record
+
+
+def report(outcome: "Outcome") -> None:
+    """One line for the outcome, and one for each thing that a user should know about its result."""
+    record = outcome.record
+    if record is None:
+        say(f"error: {outcome.error}")
+        return
+    if outcome.status == "skipped":
+        say(f"{outcome.input}: skipped, since {outcome.output} is up to date (fit check: {record.fit})")
+    else:
+        offsets = ", ".join(f"{channel.offset_removed:.6g}" for channel in record.channels)
+        method = f"{record.samples} samples" if record.samples else "fast"
+        say(
+            f"{outcome.input}: wrote {outcome.output} ({method}, {record.device}, {outcome.seconds:.1f} s; "
+            f"offset removed: {offsets}; fit check: {record.fit})"
+        )
+    for note in _notes(record):
+        say(f"  {note}")
+
+
+def _notes(record: "Record") -> Iterator[str]:
+    if record.channels_left_out:
+        yield f"channels left out: {', '.join(map(str, record.channels_left_out))}"
+    for channel in record.channels:
+        where = f"channel {channel.index}: " if len(record.channels) > 1 else ""
+        if channel.fit.status != "passed":
+            yield f"warning: {where}{channel.fit.message}"
+        if channel.missing_pixels:
+            yield f"{where}NaN or Inf pixels, which are NaN in the result: {channel.missing_pixels:,}"
+        if channel.outlying_pixels:
+            yield f"{where}saturated or outlying pixels, which are not denoised: {channel.outlying_pixels:,}"
+
+
+def summarise(outcomes: Sequence["Outcome"]) -> None:
+    """A table in plain columns, which reads the same in a terminal and in a log."""
+    lines = [f"{'status':10}{'fit check':13}{'seconds':>8}  {'series':>6}  input"]
+    for outcome in outcomes:
+        fit = outcome.record.fit if outcome.record else "failed" if outcome.status == "mismatch" else "-"
+        seconds = f"{outcome.seconds:.1f}" if outcome.record else "-"
+        series = "-" if outcome.series is None else outcome.series
+        lines.append(f"{outcome.status:10}{fit:13}{seconds:>8}  {series:>6}  {outcome.input}")
+    counts = Counter(outcome.status for outcome in outcomes)
+    say("\n".join(["", *lines, ", ".join(f"{count} {status}" for status, count in counts.items())]))
+
+
+def as_json(outcome: "Outcome") -> dict[str, object]:
+    from structnoise_infer.results.record import printable
+
+    def text(value: object) -> str | None:
+        return None if value is None else printable(str(value))
+
+    return {
+        "input": text(outcome.input),
+        "series": outcome.series,
+        "status": outcome.status,
+        "output": text(outcome.output),
+        "error": text(outcome.error),
+        "seconds": round(outcome.seconds, 3),
+        "record": outcome.record,
+    }

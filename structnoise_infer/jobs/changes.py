@@ -1,0 +1,28 @@
+"""Tell whether an input is still being written."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeAlias
+
+Stamp: TypeAlias = dict[Path, tuple[int, int] | None]
+
+
+def stamp(paths: Iterable[Path]) -> Stamp:
+    """The size and modification time of each file, and of those in each folder. None if one is gone."""
+    found: Stamp = {}
+    for path in paths:
+        walked = [Path(folder, name) for folder, _, names in os.walk(path) for name in names]
+        for file in walked or [path]:
+            found[file] = None
+            with suppress(OSError, ValueError):
+                status = file.stat()
+                found[file] = status.st_size, status.st_mtime_ns
+    return found
+
+
+def other_files(path: Path, files: Iterable[Path]) -> set[Path]:
+    """Those of an image's `files` that a stamp of `path` does not cover: the rest of a multi-file set."""
+    root = path.absolute()
+    return {file for file in files if not file.is_relative_to(root)}

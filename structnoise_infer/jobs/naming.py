@@ -1,0 +1,86 @@
+"""Where each input's result goes."""
+
+import hashlib
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from structnoise_infer.errors import OutputError, UsageError
+from structnoise_infer.results.record import Format
+
+_ENDINGS = {"zarr": ".ome.zarr", "tiff": ".ome.tif"}
+_FORMAT_BY_SUFFIX = {".zarr": "zarr", ".tif": "tiff", ".tiff": "tiff"}
+
+
+def names_result(out: Path | None, format: Format) -> bool:
+    """Whether `out` is the result itself, rather than a folder for results."""
+    implied = _FORMAT_BY_SUFFIX.get(out.suffix.lower()) if out else None
+    if implied not in (None, format):
+        raise UsageError(f"{out}: that name needs --format {implied}; or give a folder.")
+    return implied is not None
+
+
+class Names:
+    """The results of one batch. No two share a name, and none touches an input."""
+
+    def __init__(self, inputs: Sequence[Path], out: Path | None, format: Format) -> None:
+        self._out, self._ending = out, _ENDINGS[format]
+        self._named = out if names_result(out, format) else None
+        if self._named and len(inputs) > 1:
+            raise UsageError(f"{out}: names one result, but there are {len(inputs)} inputs. Give a folder.")
+        self._inputs = {_identity(path) for path in inputs}
+        self._holders = {parent for path in self._inputs for parent in path.parents}
+        self._taken: dict[Path, Path] = {}
+        self._stems = {path: _stem(path) for path in inputs}
+        for path, stem in self._stems.items():
+            if _identity(self._folder(path) / f"{stem}{self._ending}") in self._inputs:
+                self._stems[path] = f"{stem}.denoised"
+        self._tell_apart(lambda path: path.suffix[1:])
+        self._tell_apart(lambda path: path.resolve().parent.name)
+        self._tell_apart(lambda path: hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:8])
+
+    def target(self, path: Path, series: int, count: int) -> Path:
+        """The result of one of the `count` series of `path`."""
+        if self._named and count > 1:
+            raise OutputError(f"{path}: holds {count} series, and --out names one result. Give a folder.")
+        part = f".series{series}" if count > 1 else ""
+        target = self._named or self._folder(path) / f"{self._stems[path]}{part}{self._ending}"
+        identity = _identity(target)
+        used = (identity, identity.with_name(f"{identity.name}.partial"))
+        if self._inputs.intersection((*used, *identity.parents)) or self._holders.intersection(used):
+            raise OutputError(f"{target}: would write to an input. Choose another place with --out.")
+        if (first := self._taken.setdefault(identity, path)) != path:
+            raise OutputError(f"{target}: is already the result of {first}. Rename {path}.")
+        return target
+
+    def _folder(self, path: Path) -> Path:
+        return self._out or _with_name(path).parent
+
+    def _tell_apart(self, mark: Callable[[Path], str]) -> None:
+        """Add its mark to each stem that clashes, where the marks differ."""
+        places = {
+            path: _identity(self._folder(path) / f"{s}{self._ending}") for path, s in self._stems.items()
+        }
+        crowd = Counter(places.values())
+        marks = {path: mark(path) for path, place in places.items() if crowd[place] > 1}
+        alike = Counter((places[path], text.casefold()) for path, text in marks.items())
+        for path, text in marks.items():
+            if alike[places[path], text.casefold()] < crowd[places[path]]:
+                self._stems[path] += f"_{text}"
+
+
+def _with_name(path: Path) -> Path:
+    """A store can be given as "." or ".."."""
+    return path.resolve() if path.name in ("", "..") else path
+
+
+def _stem(path: Path) -> str:
+    # A DICOM file is often named by numbers and dots alone, and then has no suffix to drop.
+    return re.sub(r"(?i)(?<=.)(\.ome)?\.[a-z][a-z0-9]{1,4}\Z", "", _with_name(path).name)
+
+
+def _identity(path: Path) -> Path:
+    """Case is ignored everywhere, since a share may ignore it where the system does not."""
+    return Path(os.path.realpath(path).casefold())

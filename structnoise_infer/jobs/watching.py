@@ -1,0 +1,144 @@
+"""Denoise files as an instrument finishes them.
+
+The folder is polled, since network shares do not pass on change events, and a file's times are only
+compared with its earlier ones, since a share's clock can be off. The results are the only state.
+"""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Unpack
+
+from structnoise_infer.errors import InputError, UsageError
+from structnoise_infer.images import list_folder, open_images
+from structnoise_infer.images.formats import is_zarr
+from structnoise_infer.images.guard import guarded
+from structnoise_infer.jobs.batch import optional_path, run_file
+from structnoise_infer.jobs.changes import Stamp, other_files, stamp
+from structnoise_infer.jobs.job import Job, Options, Outcome, PathLike
+from structnoise_infer.jobs.naming import Names, names_result
+
+_FIRST_RETRY, _LAST_RETRY, _MAX_SECONDS = 5.0, 900.0, 86_400
+
+
+def watch(
+    folder: PathLike,
+    out: PathLike | None = None,
+    *,
+    on_outcome: Callable[[Outcome], None] = lambda outcome: None,
+    settle: float = 10.0,
+    interval: float = 2.0,
+    stop: threading.Event | None = None,
+    **options: Unpack[Options],
+) -> None:
+    """Denoise each image in `folder` once it has not changed for `settle` seconds, until `stop` is set.
+
+    The folder is looked at every `interval` seconds. A file that fails is reported once and tried again.
+    """
+    if not (0 <= settle <= _MAX_SECONDS and 0 < interval <= _MAX_SECONDS):
+        raise UsageError(f"settle and interval are seconds, up to {_MAX_SECONDS}; interval must be over 0.")
+    watcher = Watcher(Path(folder), optional_path(out), Job(replace_grown=True, **options), settle)
+    stop = stop or threading.Event()
+    while not stop.is_set():
+        for outcome in watcher.poll():
+            on_outcome(outcome)
+            if stop.is_set():
+                return
+        stop.wait(interval)
+
+
+@dataclass
+class _Seen:
+    """One state of an input: when to try it next, and what has been said about it."""
+
+    stamp: Stamp
+    due: float
+    others: set[Path]
+    retry: float = _FIRST_RETRY
+    reported: set[tuple[int | None, bool]] = field(default_factory=set)
+
+
+class Watcher:
+    """Each `poll` denoises what has become ready since the last."""
+
+    def __init__(
+        self,
+        folder: Path,
+        out: Path | None,
+        job: Job,
+        settle: float,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        if names_result(out, job.format):
+            raise UsageError(f"{out}: names one result; watch needs a folder.")
+        with guarded(folder):
+            if not folder.is_dir() or is_zarr(folder):
+                raise InputError(f"{folder}: is not a folder of images. Name the one that receives them.")
+        self._folder, self._out, self._job, self._settle, self._clock = folder, out, job, settle, clock
+        self._entries: set[Path] = set()
+        self._inputs: list[Path] = []
+        self._seen: dict[Path, _Seen] = {}
+        self._reachable = True
+
+    def poll(self) -> Iterator[Outcome]:
+        try:
+            ready = self._look()
+        except InputError as error:
+            if self._reachable:
+                yield Outcome.failure(self._folder, None, error)
+            self._reachable = False
+            return
+        self._reachable = True
+        if ready:
+            names = Names(self._inputs, self._out, self._job.format)
+            for path in ready:
+                # The files before it may have taken hours.
+                if self._is_due(path) and self._knows_members(path):
+                    yield from self._attempt(path, names)
+
+    def _look(self) -> list[Path]:
+        with guarded(self._folder):
+            entries = set(self._folder.iterdir())
+        # Listing opens every TIFF, which is too much for each idle poll of a full folder.
+        if entries != self._entries or any(map(self._is_due, self._inputs)):
+            self._inputs, self._entries = list_folder(self._folder), entries
+            self._seen = {path: self._seen[path] for path in self._inputs if path in self._seen}
+            return list(filter(self._is_due, self._inputs))
+        return []
+
+    def _is_due(self, path: Path) -> bool:
+        seen = self._seen.get(path)
+        others = seen.others if seen else set()
+        if seen and seen.stamp == stamp([path, *others]):
+            return self._clock() >= seen.due
+        self._restart(path, others)
+        return False
+
+    def _restart(self, path: Path, others: set[Path]) -> None:
+        self._seen[path] = _Seen(stamp([path, *others]), self._clock() + self._settle, others)
+
+    def _knows_members(self, path: Path) -> bool:
+        """The other files of a multi-file set must settle too, and only opening it reveals them."""
+        with suppress(InputError), open_images(path, axes=self._job.axes) as images:
+            others = other_files(path, set().union(*{image.files for image in images}))
+            if others != self._seen[path].others:
+                self._restart(path, others)
+                return False
+        return True
+
+    def _attempt(self, path: Path, names: Names) -> Iterator[Outcome]:
+        seen = self._seen[path]
+        failed = False
+        for outcome in run_file(self._job, path, names):
+            news = outcome.series, outcome.status == "failed"
+            failed |= outcome.status == "failed"
+            if news not in seen.reported:
+                seen.reported.add(news)
+                yield outcome
+        # A full disk, a lost share or an instrument's lock can end without the file changing.
+        seen.due = self._clock() + seen.retry if failed else math.inf
+        seen.retry = min(2 * seen.retry, _LAST_RETRY)

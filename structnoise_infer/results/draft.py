@@ -1,0 +1,85 @@
+"""An unfinished result: its lock, its chunks, and the log of blocks from which a run resumes."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from structnoise_infer.publishing import remove
+
+
+class Entry(msgspec.Struct, frozen=True):
+    """One finished block. `ranges` bound its mean and its variance, and are absent if all is NaN."""
+
+    checksums: dict[str, int]
+    missing: int
+    outlying: int
+    ranges: tuple[tuple[float, float], ...]
+
+
+class Draft:
+    """Use it only inside `locked`."""
+
+    def __init__(self, final: Path) -> None:
+        self.store, self.tiff, self._log, self._lock = (
+            final.with_name(f"{final.name}.partial{ending}") for ending in ("", "-tif", "-log", "-lock")
+        )
+        self.saved_bytes = 0
+        self.has_work = False
+
+    @contextmanager
+    def locked(self, waiting: Callable[[], None]) -> Iterator[None]:
+        """Wait for any other writer. The system frees the lock of a process that is killed."""
+        self._lock.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self._lock)
+        while not lock.is_locked:
+            try:
+                lock.acquire(timeout=1)
+            except Timeout:
+                waiting()
+        try:
+            yield
+        finally:
+            # Deleted while held, which filelock's waiters notice. On Windows the release deletes it.
+            with suppress(OSError):
+                self._lock.unlink()
+            lock.release()
+
+    def resume(self, key: bytes) -> list[Entry]:
+        """The blocks that an earlier run with this one-line key finished, up to the first damaged one."""
+        lines = self._log.read_bytes().split(b"\n") if self._log.exists() else []
+        entries = []
+        if lines[:1] == [key]:
+            # A kill cuts the log short, and a power cut can empty chunks that the log lists.
+            with suppress(msgspec.DecodeError, FileNotFoundError):
+                for line in lines[1:]:
+                    entry = msgspec.json.decode(line, type=Entry)
+                    if not all(self._intact(*file) for file in entry.checksums.items()):
+                        break
+                    entries.append(entry)
+        self.has_work = bool(entries)
+        if entries:
+            remove(self.tiff)
+            with self._log.open("r+b") as log:
+                log.truncate(len(b"\n".join(lines[: len(entries) + 1])))
+        else:
+            self.discard()
+            self._log.write_bytes(key)
+        return entries
+
+    def add(self, entry: Entry) -> None:
+        with self._log.open("ab") as log:
+            log.write(b"\n" + msgspec.json.encode(entry))
+        self.has_work = True
+
+    def discard(self) -> None:
+        for path in (self._log, self.store, self.tiff):
+            remove(path)
+
+    def _intact(self, name: str, checksum: int) -> bool:
+        content = (self.store / name).read_bytes()
+        self.saved_bytes += len(content)
+        return zlib.crc32(content) == checksum

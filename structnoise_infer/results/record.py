@@ -1,0 +1,89 @@
+"""The one schema of what a result says about itself."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from structnoise_infer.checks.verdict import Status
+
+KEY = "structnoise"
+FORMAT_VERSION = 1
+
+Format: TypeAlias = Literal["zarr", "tiff"]
+ZarrVersion: TypeAlias = Literal["0.4", "0.5"]
+
+
+class Source(Struct, frozen=True):
+    """The input. `corner_sha256` covers the start of the first plane, which stays as a stack grows."""
+
+    path: str
+    sha256: str
+    corner_sha256: str
+    series: int
+    series_name: str
+    axes: str
+    axes_override: str | None
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class Fit(Struct, frozen=True):
+    """A channel's fit check. Figures that JSON cannot hold are None."""
+
+    status: Status
+    message: str
+    figures: dict[str, float | None]
+
+
+class Channel(Struct, frozen=True):
+    """One channel of the result. `index` counts the input's channels."""
+
+    index: int
+    name: str
+    model: str
+    model_sha256: str
+    offset_removed: float
+    fit: Fit
+    missing_pixels: int = 0
+    outlying_pixels: int = 0
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    """`samples` is K, and 0 for the fast estimate. `fit` is the worst status among the channels."""
+
+    format_version: int = FORMAT_VERSION
+    container: str
+    versions: dict[str, str]
+    input: Source
+    samples: int
+    saved_samples: int
+    seed: int
+    origin: tuple[int, int] | None
+    device: str
+    fit: Status
+    channels: tuple[Channel, ...]
+    channels_left_out: tuple[int, ...]
+
+    def differences(self, other: "Record") -> list[str]:
+        """What makes `other` another result. The device, tile size and versions only move the rounding."""
+        mine, theirs = self.identity(), other.identity()
+        return [name for name in mine if mine[name] != theirs[name]]
+
+    def identity(self) -> dict[str, object]:
+        return {
+            "input": (self.input.sha256, self.input.series),
+            "axes": self.input.axes_override,
+            "channels": [channel.index for channel in self.channels],
+            "model": [channel.model_sha256 for channel in self.channels],
+            "samples": (self.samples, self.saved_samples),
+            "seed": self.seed,
+            "origin": self.origin,
+            "format": (self.format_version, self.container),
+        }
+
+
+def printable(text: str) -> str:
+    """`text` without what JSON or XML cannot hold: control characters, and a name's undecodable bytes."""
+    return "".join(
+        "\ufffd" if c < " " or "\ud800" <= c <= "\udfff" or c in "\ufffe\uffff" else c for c in text
+    )
