@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 import zarr
@@ -11,6 +12,8 @@ from scipy.ndimage import minimum_filter, uniform_filter
 from structnoise_infer.arrays import Array
 from structnoise_infer.errors import InputError
 from structnoise_infer.images import Image, open_images
+
+_Stored: TypeAlias = "zarr.Array[Any]"
 
 _SSIM_WINDOW = 7
 _Z90 = 1.645
@@ -75,7 +78,7 @@ def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return (*(length for length in shape[:-2] if length > 1), *shape[-2:])
 
 
-def _open_result(path: Path) -> tuple["zarr.AnyArray", "zarr.AnyArray | None"]:
+def _open_result(path: Path) -> tuple[_Stored, "_Stored | None"]:
     try:
         mean = zarr.open_array(path / "0", mode="r")
         variance = zarr.open_array(path / "variance/0", mode="r") if (path / "variance").exists() else None
@@ -87,7 +90,7 @@ def _open_result(path: Path) -> tuple["zarr.AnyArray", "zarr.AnyArray | None"]:
 
 
 def _read_planes(
-    mean: "zarr.AnyArray", variance: "zarr.AnyArray | None", truth: Image
+    mean: _Stored, variance: "_Stored | None", truth: Image
 ) -> Iterator[tuple[Array, Array | None, Array]]:
     for here, there in zip(np.ndindex(mean.shape[:-2]), np.ndindex(truth.shape[:-2]), strict=True):
         try:

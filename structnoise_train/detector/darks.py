@@ -40,7 +40,7 @@ def check_distinct(darks: Sequence[Array], images: Sequence[Array]) -> None:
     """Refuse darks that are among the images. This catches a specimen however faint it is."""
 
     def middle_row(plane: Array) -> bytes:
-        return plane[len(plane) // 2].tobytes()
+        return bytes(plane[len(plane) // 2].tobytes())
 
     candidates = {middle_row(dark): dark for dark in darks}
     for image in images:

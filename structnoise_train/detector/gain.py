@@ -11,28 +11,28 @@ _WHITE = 1.2
 _NEARLY_WHITE = 1.5
 _EVEN = 0.5
 # The part of texture's surplus at middle frequencies that is still there at the highest.
-_TEXTURE_TAIL = 0.3
-# Shot noise in the bright parts, over the darks' floor, below which it is left out.
-_MATERIAL = 0.3
+_TEXTURE_TAIL = 0.45
 
 
-def fit_gain(floor: Floor, dark: DarkFloor) -> float:
-    """The gain, or 0.0 unless the excess is white, in proportion to the signal and large enough to matter.
+def fit_gain(floor: Floor, dark: DarkFloor) -> tuple[float, float]:
+    """The gain and its rough uncertainty.
 
+    Both are 0.0 unless the excess is white, in proportion to the signal and large enough to matter.
     Texture also rises with brightness, but it falls with frequency, and some bright part lacks it.
     """
     lit = floor.level > 0
     usable = lit & _white(floor, _NEARLY_WHITE)
     if not usable.any() or _below_offset(floor, dark):
-        return 0.0
+        return 0.0, 0.0
     texture = np.maximum(floor.middle - floor.excess - 2 * np.hypot(floor.error, floor.middle_error), 0)
-    excess = floor.excess - _TEXTURE_TAIL * texture
-    own = floor.error**2 + (0.5 * texture) ** 2 + (0.01 * excess) ** 2
+    tail = _TEXTURE_TAIL * texture
+    excess = floor.excess - tail
+    own = floor.error**2 + tail**2 + (0.01 * excess) ** 2
     weight = usable * floor.level / (own + (0.02 * floor.dark) ** 2)
     information = float(weight @ floor.level)
     gain = float(weight @ excess) / information
     if gain * np.sqrt(information) < 5:
-        return 0.0
+        return 0.0, 0.0
 
     # Dim ranges suffer most from stripes that shift their level, and from an offset that has drifted.
     # Generalised least squares with that in the errors leans on the bright ranges and on the slope.
@@ -40,14 +40,23 @@ def fit_gain(floor: Floor, dark: DarkFloor) -> float:
     drift = gain**2 * dark.variance * 0.1**2 + (0.02 * floor.dark) ** 2
     level = floor.level[usable]
     leverage = np.linalg.solve(np.diag(own[usable] + stripes) + drift, level)
-    gain = float(leverage @ excess[usable] / (leverage @ level))
+    precision = float(leverage @ level)
+    gain = float(leverage @ excess[usable]) / precision
 
+    white = float(weight @ floor.middle) < _WHITE * float(weight @ floor.excess)
+    if not _matters(floor, dark, gain, white) or floor.share @ (lit & _too_quiet(floor, dark, gain)) > 0.02:
+        return 0.0, 0.0
+    return gain, float(np.hypot(precision**-0.5, leverage @ tail[usable] / precision))
+
+
+def _matters(floor: Floor, dark: DarkFloor, gain: float, white: bool) -> bool:
+    """Whether the shot noise of the brightest parts counts beside the dark noise.
+
+    It must reach 0.3 to 1.5 times the darks' floor: more where stripes dominate, or where it may be texture.
+    """
     bright = floor.level[np.cumsum(floor.share) > 0.97].min(initial=floor.level.max())
-    colour = float(weight @ floor.middle) / float(weight @ floor.excess)
-    needed = max(floor.dark * (_MATERIAL if colour < _WHITE else 2.0), 0.03 * dark.variance)
-    if gain * bright < needed or floor.share[lit] @ _too_quiet(floor, dark, gain)[lit] > 0.02:
-        return 0.0
-    return gain
+    floors = np.clip(0.2 * dark.variance / floor.dark, 0.3, 1.5) if white else 1.5
+    return bool(gain * bright >= max(floors * floor.dark, 0.03 * dark.variance))
 
 
 def fit_flat_gain(floor: Floor) -> float:
@@ -110,8 +119,9 @@ def _expected(floor: Floor, gain: float) -> Array:
 
 
 def _slack(floor: Floor, dark: DarkFloor, gain: float) -> Array:
-    """Sampling error, and the shot noise of an offset that has drifted a little since the darks."""
-    return np.asarray(_SIGMAS * floor.error + gain * 0.15 * np.sqrt(dark.variance))
+    """Sampling error, and the shot noise of a level that drift or stripes have shifted a little."""
+    shift = max(0.15 * np.sqrt(dark.variance), 0.5 * np.sqrt(dark.level_variance))
+    return np.asarray(_SIGMAS * floor.error + gain * shift)
 
 
 def _too_quiet(floor: Floor, dark: DarkFloor, gain: float) -> Array:

@@ -68,7 +68,7 @@ def _check_still(noise: Sequence[Array], mean: Array) -> None:
 
 
 def _check_memoryless(noise: Sequence[Array]) -> None:
-    """Under drift, or a camera's own averaging over time, neighbouring frames differ less than distant ones."""
+    """Under drift, or a camera's averaging over time, neighbouring frames differ less than distant ones."""
     far = len(noise) // 2
     if far < 2:
         return

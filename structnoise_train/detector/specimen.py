@@ -48,6 +48,8 @@ def _detail(planes: Sequence[Array], cell: int) -> Array:
     if min(stack.shape[1:]) < cell or np.isnan(stack).all():
         return np.zeros((0, 0, 0))
     stack = np.nan_to_num(stack - np.nanmean(stack))
+    # Bright hits would spread through the means that are taken off below.
+    stack = np.clip(stack, *np.quantile(stack.ravel()[::7], [0.003, 0.997]))
     stack -= stack.mean(axis=1, keepdims=True)
     stack -= stack.mean(axis=2, keepdims=True)
     cells = grid(stack, cell)

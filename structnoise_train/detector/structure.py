@@ -39,7 +39,9 @@ def _check_bands(dark: Array, dark_owners: Array, image: Array, image_owners: Ar
     in_darks, in_images = bands(dark)[:, 1:], bands(image)[:, 1:]
     expected = np.quantile(in_darks, _QUANTILE, axis=0)
     _, dark_error = mean_and_error(in_darks < expected, dark_owners)
-    below, error = mean_and_error(in_images < _LEAST_RATIO * expected, image_owners)
+    # A few frames do not show how much the noise varies from one frame to the next.
+    least = _LEAST_RATIO if len(np.unique(dark_owners)) >= 4 else _LEAST_RATIO / 3
+    below, error = mean_and_error(in_images < least * expected, image_owners)
     # Under the hypothesis the images vary as the darks do. One image alone cannot show that itself.
     error = np.maximum(error, dark_error * np.sqrt(len(dark) / len(image)))
     evidence = below - _QUANTILE - 3 * np.hypot(error, dark_error)
@@ -82,10 +84,12 @@ def _spikes(blocks: Array, variance: float, gain: float) -> tuple[float, float]:
     windows = np.lib.stride_tricks.sliding_window_view(blocks, (3, 3), axis=(1, 2))
     base = np.median(blocks, axis=(1, 2), keepdims=True)
     height = windows[..., 1, 1] - base
-    high = height > _SPIKE_SIGMAS * np.sqrt(variance + gain * np.maximum(base, 0))
+    # In a busy block, a lone bright pixel may well be the specimen's.
+    busy = np.quantile(np.abs(blocks - base), 0.9, axis=(1, 2), keepdims=True)
+    high = height > _SPIKE_SIGMAS * np.maximum(np.sqrt(variance + gain * np.maximum(base, 0)), busy)
     around = windows[high].reshape(-1, 9)[:, [1, 3, 5, 7]] - np.broadcast_to(base, high.shape)[high, None]
     # Optics spread a point over its neighbours; lines and edges go on into two of them.
-    isolated = (around.mean(axis=1) < 0.2 * height[high]) & (np.sort(around)[:, 2] < 0.3 * height[high])
+    isolated = (around.mean(axis=1) < 0.2 * height[high]) & (np.sort(around)[:, 2] < 0.2 * height[high])
     spikes = np.sort(height[high][isolated].astype(np.float64))
     # A few saturated pixels must not decide.
     return len(spikes) / high.size, float(np.sum(spikes[:-10] ** 2)) / high.size

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
+from scipy.ndimage import maximum_filter
 
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.errors import InputError, MismatchError, UsageError
@@ -15,7 +16,7 @@ from structnoise_train.detector.pattern import LEAST_FRAMES, Pattern, find_patte
 from structnoise_train.detector.specimen import holds_specimen
 from structnoise_train.detector.structure import check_spectrum, check_spikes
 from structnoise_train.detector.symmetry import find_symmetries
-from structnoise_train.detector.tiles import sample_planes, whole_tiles
+from structnoise_train.detector.tiles import sample_planes, sample_tiles, whole_tiles
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +76,13 @@ def survey(
     if len(blocks) >= LEAST_BLOCKS:
         check_spectrum(noise, signals)
         floor = measure_floor(blocks, blocks.mean(axis=(1, 2), dtype=np.float64), dark)
-        fitted = fit_gain(floor, dark)
+        fitted, doubt = fit_gain(floor, dark)
         if gain is None:
             gain = fitted
+            if doubt > 0.05 * gain:
+                notes.append(
+                    f"The gain of {gain:.3g} is uncertain by {doubt / gain:.0%}; flats would settle it"
+                )
         elif fitted and abs(fitted - gain) > 0.1 * fitted:
             notes.append(f"The gain in use is {gain:.3g}, but the images suggest {fitted:.3g}")
         notes += check_floor(floor, dark, gain)
@@ -118,17 +123,16 @@ def _pattern(darks: Sequence[Array], others: dict[str, Sequence[Array]]) -> tupl
 
 
 def _unclipped(planes: Sequence[Array]) -> list[Array]:
-    """Saturated and padded pixels have no noise, so they are marked as missing."""
-    if not planes:
-        return []
-    for extreme in (min(np.nanmin(plane) for plane in planes), max(np.nanmax(plane) for plane in planes)):
-        planes = [np.where(_in_pairs(plane == extreme), np.float32(np.nan), plane) for plane in planes]
-    return list(planes)
-
-
-def _in_pairs(mask: Array) -> Array:
-    """Where the mask holds for the pixel above too. A lone extreme value is only noise."""
-    return np.asarray(mask & np.roll(mask, 1, axis=0))
+    """Saturated and padded pixels have no noise, so they and their surroundings are marked as missing."""
+    tiles, _ = sample_tiles(planes, BLOCK)
+    values, counts = np.unique(tiles[np.isfinite(tiles)], return_counts=True)
+    if len(values) < 2:
+        return [np.where(np.isin(plane, values), np.float32(np.nan), plane) for plane in planes]
+    piled = [values[end] for end, inner in ((0, 1), (-1, -2)) if counts[end] > 2 * counts[inner] + 10]
+    if not piled:
+        return list(planes)
+    # Beside a saturated pixel, those that happen to have escaped have less noise than is usual.
+    return [np.where(maximum_filter(np.isin(plane, piled), 5), np.float32(np.nan), plane) for plane in planes]
 
 
 def _flat_gain(flats: Sequence[Array], dark: DarkFloor) -> float:
