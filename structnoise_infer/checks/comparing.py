@@ -9,6 +9,7 @@ import numpy as np
 
 from structnoise_infer.arrays import Array
 from structnoise_infer.checks.darks import LAGS, TRANSPOSED, Direct, Scored, Summary
+from structnoise_infer.checks.hum import Peak, strongest_new_peak
 from structnoise_infer.checks.reference import Reference
 from structnoise_infer.manifest import Normalisation
 
@@ -19,9 +20,6 @@ _SCORED_TOLERANCE = np.array([0.08, 0.05, 0.05, 0.05, 0.07, *[0.04] * len(LAGS)]
 _EDGE_NATS = 4.0
 # Per statistic, so that the two dozen together stay well under 1% of false alarms.
 _SIGMAS = 4.0
-_PEAK_CHANCE = 1e-3
-_PEAK_RATIO = 1.6
-_PEAK_RMS = 0.05
 # With wider limits than this, a gain of 1.2 could pass.
 _WIDEST_GAIN = 0.15
 
@@ -55,7 +53,7 @@ def compare(norm: Normalisation, reference: Reference, direct: Direct, scored: S
     scored_limits = _limits(scored.summary, reference.scored.summary, tolerance)
     tests = (
         *_direct_tests(norm, direct.summary.mean, reference.direct.summary.mean, direct_limits),
-        _peak_test(direct, reference.direct),
+        _peak_test(strongest_new_peak(direct, reference.direct)),
         *_scored_tests(scored.summary.mean, reference.scored.summary.mean, scored_limits),
     )
     return Comparison(tests, min(direct_limits[1], scored_limits[4]) <= _WIDEST_GAIN + slack)
@@ -141,32 +139,11 @@ def _scored_tests(found: Array, known: Array, limits: Array) -> list[Test]:
     ]
 
 
-def _peak_test(found: Direct, known: Direct) -> Test:
-    """Look for a line in the spectrum that the reference lacks: hum is too weak to move the other tests."""
-    power, usual = found.covariance.spectrum(known.covariance), known.covariance.spectrum(found.covariance)
-    usual += 1e-4 * known.covariance.variance
-    # A gain, or a stronger floor, is no peak.
-    usual *= max(float(np.median(power / usual)), found.covariance.variance / known.covariance.variance, 1)
-    ratio = np.maximum(power / usual, 1)
-    # Each is a mean of exponentials. This is the log-likelihood ratio against their means being equal.
-    n, m = found.windows, known.windows
-    evidence = (n + m) * np.log((n * ratio + m) / (n + m)) - n * np.log(ratio)
-    # A sinusoid puts half of its variance into each of two peaks, each as high as the windows have pairs.
-    rms = np.sqrt(2 * (ratio - 1) * usual / np.sum(found.covariance.pairs * known.covariance.pairs))
-    misfit = np.min(
-        [
-            np.sqrt(np.maximum(evidence, 0) / np.log(power.size / 8 / _PEAK_CHANCE)),
-            (ratio - 1) / (_PEAK_RATIO - 1),
-            rms / _PEAK_RMS,
-        ],
-        axis=0,
-    )
-    at = np.unravel_index(np.argmax(np.where(misfit > 1, 1 + rms, misfit)), misfit.shape)
-    down, across = (abs(found.covariance.frequencies[index]) for index in at)
+def _peak_test(peak: Peak) -> Test:
     return Test(
-        *("hum", "rms of the strongest new spectral peak (noise sd)", rms[at], 0, misfit[at]),
-        f"the spectrum has a new peak of {rms[at]:.2g} noise sd, at {down:.3f} cycles a pixel down and "
-        f"{across:.3f} across (hum or interference?)",
+        *("hum", "rms of the strongest new spectral peak (noise sd)", peak.rms, 0, peak.misfit),
+        f"the spectrum has a new peak of {peak.rms:.2g} noise sd, at {peak.down:.3f} cycles a pixel down "
+        f"and {peak.across:.3f} across (hum or interference?)",
     )
 
 

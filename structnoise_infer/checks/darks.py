@@ -48,14 +48,15 @@ class Summary:
 class Direct:
     """Statistics of the pixels themselves: `summary` holds offset, log sd and the correlation at LAGS.
 
-    `histogram` counts pixels between EDGES. `windows` counts the independent ones behind `covariance`.
+    `histogram` counts pixels between EDGES. `covariance` rests on `windows`, of which stripes
+    leave at least `independent` independent.
     """
 
     summary: Summary
     covariance: Covariance
     histogram: Array
     windows: int
-    pixels: int
+    independent: int
     extreme: float
 
 
@@ -95,8 +96,8 @@ def measure_direct(windows: Sequence[Window]) -> Direct:
         Summary.of(_as_correlations(Blocks.of(windows, maps))),
         covariance,
         np.histogram(values, EDGES)[0],
+        len(windows),
         count_independent(frames, corners),
-        values.size,
         float(np.abs(values).max()),
     )
 
