@@ -1,3 +1,223 @@
+"""The commands that need the `train` extra."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from structnoise_infer.cli import options
+from structnoise_infer.cli.display import print_json, progress, say
+from structnoise_infer.errors import StructnoiseError
+
+if TYPE_CHECKING:
+    from structnoise_train.training import Observer, Outcome
+
 app = typer.Typer()
+
+Minutes = Annotated[float, typer.Option(help="The time to take, in all.")]
+Preset = Annotated[str, typer.Option(help="compact, large (for a GPU) or paper (the published sizes).")]
+Noise = Annotated[
+    str, typer.Option(help="The noise model: autoregressive, or the pixel-independent gaussian or mixture.")
+]
+Device = Annotated[str, typer.Option(help="auto, cpu or cuda[:N].")]
+ModelOut = Annotated[Path, typer.Option("--out", help="The model's folder.")]
+
+
+@app.command()
+def train(
+    noisy: Annotated[list[str], typer.Argument(help="Noisy images: files, folders or globs.")],
+    out: ModelOut,
+    calibration: Annotated[
+        list[str] | None, typer.Option(help="Frames with no specimen, at the same settings. May be repeated.")
+    ] = None,
+    noise_model: Annotated[
+        Path | None, typer.Option(help="A file from `train-noise`, in their place.")
+    ] = None,
+    flats: Annotated[list[str] | None, typer.Option(help="Evenly lit frames that give the gain.")] = None,
+    gain: Annotated[
+        float | None, typer.Option(help="Noise variance per unit of signal. Default: found from the images.")
+    ] = None,
+    minutes: Minutes = 30,
+    preset: Preset = "compact",
+    noise: Noise = "autoregressive",
+    method: Annotated[
+        str | None,
+        typer.Option(help="refined, or the published hdn, hdn3-6 or divnoising. Default: the preset's."),
+    ] = None,
+    channel: options.Channel = None,
+    axes: options.Axes = None,
+    seed: options.Seed = 0,
+    device: Device = "auto",
+    credit: Annotated[str, typer.Option(help="Credit for the images, kept on the model's card.")] = "",
+    notes: Annotated[str, typer.Option(help="The detector and its settings, kept on the model's card.")] = "",
+    overwrite: options.Overwrite = False,
+    json: options.Json = False,
+) -> None:
+    """Learn the noise, train the denoiser and freeze both. Repeat the command to resume it."""
+    started = time.monotonic()
+    _require_extra("torch", "onnxscript", "scipy")
+    from structnoise_train import training
+    from structnoise_train.config import configure
+
+    with _observing(minutes) as observer:
+        outcome = training.train(
+            noisy,
+            out=out,
+            calibration=calibration or (),
+            noise_model=noise_model,
+            flats=flats or (),
+            gain=gain,
+            minutes=_less_start_up(minutes, started),
+            config=configure(preset, noise=noise, method=method),
+            channel=channel,
+            axes=axes,
+            seed=seed,
+            device=device,
+            credit=credit,
+            notes=notes,
+            overwrite=overwrite,
+            observer=observer,
+        )
+    _show(outcome, json)
+
+
+@app.command()
+def train_noise(
+    calibration: Annotated[
+        list[str], typer.Argument(help="Frames with no specimen: files, folders or globs.")
+    ],
+    out: Annotated[Path, typer.Option(help="The file to write, for `train --noise-model`.")],
+    minutes: Minutes = 3,
+    preset: Preset = "compact",
+    noise: Noise = "autoregressive",
+    channel: options.Channel = None,
+    axes: options.Axes = None,
+    seed: options.Seed = 0,
+    device: Device = "auto",
+    overwrite: options.Overwrite = False,
+    json: options.Json = False,
+) -> None:
+    """Learn the noise alone, to share between several denoisers."""
+    started = time.monotonic()
+    _require_extra("torch", "onnxscript", "scipy")
+    from structnoise_train import training
+    from structnoise_train.config import configure
+
+    with _observing(minutes) as observer:
+        nll = training.train_noise(
+            calibration,
+            out=out,
+            minutes=_less_start_up(minutes, started),
+            config=configure(preset, noise=noise),
+            channel=channel,
+            axes=axes,
+            seed=seed,
+            device=device,
+            overwrite=overwrite,
+            observer=observer,
+        )
+    say(f"Wrote {out}. Held-out NLL: {nll:.3f} nats per standardised pixel.")
+    if json:
+        print_json({"noise_model": out, "noise_nll": nll})
+
+
+@app.command()
+def export(
+    run: Annotated[Path, typer.Argument(help="The MODEL.run folder that `train` left.")],
+    out: ModelOut,
+    device: Device = "auto",
+    overwrite: options.Overwrite = False,
+    json: options.Json = False,
+) -> None:
+    """Freeze the best weights of a training run, finished or not."""
+    _require_extra("torch", "onnxscript", "scipy")
+    from structnoise_train import training
+
+    _show(training.export(run, out=out, device=device, overwrite=overwrite), json)
+
+
+@app.command()
+def simulate(
+    clean: Annotated[list[str], typer.Argument(help="Clean images: files, folders or globs.")],
+    recipe: Annotated[str, typer.Option(help="The noise: scmos, ct or stripes.")],
+    out: Annotated[Path, typer.Option(help="The folder for noisy.tif, truth.tif and calibration.tif.")],
+    size: Annotated[int | None, typer.Option(help="Cut the images into squares of this side.")] = None,
+    calibration_frames: Annotated[int, typer.Option(help="How many frames of noise alone.")] = 64,
+    axes: options.Axes = None,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+) -> None:
+    """Add one of the paper's kinds of noise to clean images."""
+    _require_extra("scipy")
+    from structnoise_train import simulate as library
+
+    made = library.simulate(
+        clean, recipe, out, seed=seed, calibration_frames=calibration_frames, size=size, axes=axes
+    )
+    say(f"Wrote noisy.tif, truth.tif and calibration.tif in {out}.")
+    if json:
+        print_json(made)
+
+
+@app.command()
+def evaluate(
+    result: Annotated[Path, typer.Argument(help="A store that `denoise` wrote.")],
+    truth: Annotated[Path, typer.Argument(help="The same images without noise.")],
+    axes: options.Axes = None,
+    json: options.Json = False,
+) -> None:
+    """Score a result, and its variance, against the truth."""
+    _require_extra("scipy")
+    from dataclasses import asdict
+
+    from structnoise_train import evaluate as library
+
+    scores = library.evaluate(result, truth, axes=axes)
+    if json:
+        print_json(scores)
+        return
+    for name, value in asdict(scores).items():
+        typer.echo(f"{name:15} {'-' if value is None else round(value, 3)}")
+
+
+def _require_extra(*modules: str) -> None:
+    if missing := [name for name in modules if find_spec(name) is None]:
+        raise StructnoiseError(
+            f"this command needs {', '.join(missing)}. Install structnoise's `train` extra: "
+            "pip install '.[train]' in its source folder."
+        )
+
+
+def _less_start_up(minutes: float, started: float) -> float:
+    """Importing torch counts against the time too. A value out of range stays as it is, to be refused."""
+    return max(minutes - (time.monotonic() - started) / 60, minutes / 2) if minutes > 0 else minutes
+
+
+@contextmanager
+def _observing(minutes: float) -> Iterator["Observer"]:
+    from structnoise_train.training import Observer
+
+    with progress() as show:
+
+        def advance(stage: str, done: float) -> None:
+            left = max(0, round(60 * minutes * (1 - done)))
+            show(f"{stage}, {left // 60}:{left % 60:02} left", min(done, 1))
+
+        try:
+            yield Observer(advance, say)
+        except KeyboardInterrupt:
+            say("Stopped. Repeat the command to resume.")
+            raise
+
+
+def _show(outcome: "Outcome", json: bool) -> None:
+    say(f"Wrote {outcome.model}. Held-out NLL of the noise: {outcome.manifest.training.noise_nll:.3f} nats.")
+    for concern in outcome.concerns:
+        say(f"warning: {concern}")
+    say(f"Look at {outcome.report} before you trust it.")
+    if json:
+        print_json(outcome)

@@ -1,0 +1,35 @@
+"""Torch checkpoints: written whole or not at all, and read without running any pickled code."""
+
+import io
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from structnoise_infer.errors import InputError
+from structnoise_infer.publishing import publishing
+
+FORMAT_VERSION = 1
+
+
+def save_checkpoint(path: Path, content: dict[str, Any]) -> None:
+    # Through a buffer, so that a full disk is an OSError and not one of torch's RuntimeErrors.
+    buffer = io.BytesIO()
+    torch.save({"format_version": FORMAT_VERSION, **content}, buffer)
+    with publishing(path) as partial:
+        partial.write_bytes(buffer.getbuffer())
+
+
+def load_checkpoint(path: Path) -> dict[str, Any]:
+    try:
+        content = torch.load(io.BytesIO(path.read_bytes()), map_location="cpu", weights_only=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror or error}.") from error
+    except (pickle.UnpicklingError, RuntimeError, EOFError, ValueError, LookupError) as error:
+        raise InputError(f"{path}: not a structnoise checkpoint, or a damaged one.") from error
+    if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
+        raise InputError(f"{path}: not a structnoise checkpoint.")
+    if content["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{path}: written by a newer structnoise. Upgrade to read it.")
+    return content

@@ -1,0 +1,110 @@
+"""Network sizes and training schedules, and the presets that name them."""
+
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from structnoise_infer.errors import UsageError
+
+
+class Schedule(Struct, frozen=True):
+    """How a network is optimised.
+
+    With `decay` "budget" the rate warms up and then falls to zero as the time runs out. "epoch" takes
+    1% off every epoch, and "plateau" halves it after 10 epochs without progress. Training stops after
+    `max_steps`, or after `patience` validations without progress; 0 sets no such limit.
+    """
+
+    optimiser: Literal["adam", "adamax", "muon"]
+    rate: float
+    batch: int
+    crop: int = 64
+    decay: Literal["budget", "epoch", "plateau"] = "budget"
+    max_steps: int = 0
+    patience: int = 0
+    clip: float = 1.0
+
+
+class NoiseConfig(Struct, frozen=True):
+    kind: Literal["autoregressive", "gated", "gaussian", "mixture"] = "autoregressive"
+    channels: int = 16
+    components: int = 3
+
+
+class LadderConfig(Struct, frozen=True):
+    """One entry per level, finest first; level i works at 1 / 2**(i + 1) of the resolution.
+
+    A level with 0 latents is deterministic. The `cut` finest levels draw from their prior alone.
+    """
+
+    encoder: tuple[int, ...] = (32, 48, 48, 48)
+    decoder: tuple[int, ...] = (16, 32, 32)
+    latents: tuple[int, ...] = (4, 8, 8)
+    encoder_blocks: int = 1
+    decoder_blocks: int = 0
+    dropout: float = 0.0
+    cut: int = 0
+
+
+class Config(Struct, frozen=True):
+    """With `refine` off, training is the published HDN: the ELBO alone, and the result is its samples'."""
+
+    name: str
+    noise: NoiseConfig = NoiseConfig()
+    noise_schedule: Schedule = Schedule("adam", 1e-2, batch=2, max_steps=30_000, clip=0.5)
+    ladder: LadderConfig = LadderConfig()
+    schedule: Schedule = Schedule("muon", 2e-3, batch=2)
+    free_bits: float = 0.0
+    refine: bool = True
+
+
+PRESETS = {
+    config.name: config
+    for config in (
+        Config("compact"),
+        Config(
+            "large",
+            noise=NoiseConfig(channels=32, components=5),
+            noise_schedule=Schedule("adam", 6e-3, batch=16, max_steps=30_000, clip=0.5),
+            ladder=LadderConfig(
+                (64, 96, 96, 96), (32, 48, 48), (4, 8, 8), encoder_blocks=2, decoder_blocks=1
+            ),
+            schedule=Schedule("muon", 1e-3, batch=16),
+        ),
+        Config(
+            "paper",
+            noise=NoiseConfig("gated", channels=128, components=10),
+            noise_schedule=Schedule("adam", 1e-4, batch=8, decay="epoch", max_steps=12_000, patience=2),
+            ladder=LadderConfig((64,) * 6, (64,) * 6, (32,) * 6, 4, 4, dropout=0.2),
+            schedule=Schedule("adamax", 3e-4, batch=8, decay="plateau"),
+            free_bits=0.5,
+            refine=False,
+        ),
+    )
+}
+NOISE_KINDS = ("autoregressive", "gaussian", "mixture")
+METHODS = ("refined", "hdn", "hdn3-6", "divnoising")
+
+
+def configure(preset: str = "compact", *, noise: str = "autoregressive", method: str | None = None) -> Config:
+    """A preset, with another kind of noise model or another way to train the ladder."""
+    for what, value, valid in (("preset", preset, PRESETS), ("noise model", noise, NOISE_KINDS)):
+        if value not in valid:
+            raise UsageError(f"unknown {what} {value!r}: use one of {', '.join(valid)}.")
+    if method not in (None, *METHODS):
+        raise UsageError(f"unknown method {method!r}: use one of {', '.join(METHODS)}.")
+
+    config = PRESETS[preset]
+    if noise == "gaussian":
+        config = replace(config, noise=NoiseConfig("gaussian", components=1))
+    elif noise == "mixture":
+        config = replace(config, noise=NoiseConfig("mixture"))
+    if method is not None:
+        config = replace(config, refine=method == "refined")
+    ladder = config.ladder
+    if method == "hdn3-6":
+        ladder = replace(ladder, cut=2)
+    elif method == "divnoising":
+        ladder = replace(ladder, decoder=ladder.decoder[:2], latents=(0, 2 * ladder.latents[1]))
+    return replace(config, ladder=ladder)

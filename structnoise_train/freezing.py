@@ -1,0 +1,150 @@
+"""Turn trained networks into a frozen model, and prove it through the inference path before it is kept."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from structnoise_infer.arrays import Array, Float32
+from structnoise_infer.bundle import (
+    CARD,
+    DETECTOR,
+    EXAMPLE,
+    MANIFEST,
+    REFERENCE,
+    Bundle,
+    pack_arrays,
+    read_bundle,
+)
+from structnoise_infer.checks import build_reference
+from structnoise_infer.errors import OutputError
+from structnoise_infer.example import make_example, replay_example
+from structnoise_infer.filling import fit_interpolator
+from structnoise_infer.manifest import Geometry, Manifest, Training
+from structnoise_infer.model import Model
+from structnoise_infer.publishing import publishing
+from structnoise_infer.tiling import round_up
+from structnoise_infer.version import __version__
+from structnoise_train.data import Data, Split
+from structnoise_train.error_bars import calibrate
+from structnoise_train.graphs import export_graphs
+from structnoise_train.ladder import Ladder
+from structnoise_train.loop import Record
+from structnoise_train.noise import NoiseModel
+from structnoise_train.noise_task import held_out_nll
+from structnoise_train.run import State
+
+# Deep presets see further in theory than they were ever trained to, and tiles must fit in memory.
+_MAX_HALO = 384
+_REFERENCE_PIXELS = 2**22
+
+
+@dataclass(frozen=True)
+class Trained:
+    """Everything that a run has learned. `records` has the entries "noise" and "ladder"."""
+
+    state: State
+    data: Data
+    images: Split
+    noise: NoiseModel
+    ladder: Ladder
+    records: dict[str, Record]
+
+
+def claim(out: Path, overwrite: bool) -> None:
+    """Refuse, before any work, a destination whose content would be lost."""
+    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+        return
+    if not (out / MANIFEST).is_file() or not (out / DETECTOR).is_file():
+        raise OutputError(f"{out}: exists and is not a model. Choose another --out.")
+    if not overwrite:
+        raise OutputError(
+            f"{out}: holds a model already. Choose another --out, or replace it with --overwrite."
+        )
+
+
+def freeze(trained: Trained, out: Path) -> Model:
+    """Calibrate, export and write the model. Return it as it loads from `out`, on the CPU."""
+    data, ladder, recipe = trained.data, trained.ladder, trained.state.recipe
+    blend, _ = calibrate(ladder, data, trained.images, recipe.config.refine, recipe.seed)
+    stride = ladder.encoder.stride
+    halos = (ladder.encoder.halo + ladder.decoder.halo, ladder.decoder.halo)
+    halo, decoder_halo = (min(round_up(reach, stride), _MAX_HALO) for reach in halos)
+    manifest = Manifest(
+        created_with={"structnoise": __version__, **{name: version(name) for name in ("torch", "onnx")}},
+        normalisation=data.norm,
+        geometry=Geometry(stride, halo, decoder_halo, sum(ladder.decoder.latents)),
+        blend=blend,
+        training=Training(
+            images=_describe(trained.images.planes),
+            calibration=_describe(data.darks.planes),
+            preset=recipe.config.name,
+            noise_model=recipe.config.noise.kind,
+            noise_nll=round(held_out_nll(trained.noise, data.darks.held), 4),
+            steps=trained.records["ladder"].best_step,
+            minutes=round(sum(record.seconds for record in trained.records.values()) / 60, 2),
+            device=data.darks.train.device.type,
+            seed=recipe.seed,
+        ),
+        credit=trained.state.credit,
+        notes=trained.state.notes,
+    )
+    detector: dict[str, Array] = {
+        "interpolator": fit_interpolator(trained.images.planes, np.random.default_rng(0))
+    }
+    if data.detector.pattern is not None:
+        detector["pattern"] = data.detector.pattern
+    files = export_graphs(ladder, trained.noise)
+    files |= {DETECTOR: pack_arrays(detector), CARD: _card(manifest, "pattern" in detector).encode()}
+
+    draft = Model(Bundle.seal(manifest, files, str(out)), device="cpu")
+    reference = build_reference(
+        draft,
+        data.in_input_units(data.darks.held.planes, 0),
+        data.in_input_units(_spread(trained.images.planes), data.norm.level),
+        all_darks=data.in_input_units(_spread(data.darks.planes), 0),
+    )
+    files = files | {REFERENCE: pack_arrays(reference), EXAMPLE: pack_arrays(make_example(draft))}
+    with publishing(out) as partial:
+        Bundle.seal(manifest, files, str(out)).write(partial)
+        model = Model(read_bundle(partial), device="cpu")
+        replay_example(model)
+    return model
+
+
+def _spread(planes: Sequence[Float32]) -> Sequence[Float32]:
+    """Evenly spaced planes: enough for statistics, and at least 16 where there are so many."""
+    step = min(sum(plane.size for plane in planes) // _REFERENCE_PIXELS, len(planes) // 16)
+    return planes[:: max(1, step)]
+
+
+def _describe(planes: Sequence[Float32]) -> str:
+    shapes = {plane.shape for plane in planes}
+    size = "×".join(map(str, shapes.pop())) if len(shapes) == 1 else "several sizes"
+    return f"{len(planes)} planes of {size}"
+
+
+def _card(manifest: Manifest, has_pattern: bool) -> str:
+    norm, training = manifest.normalisation, manifest.training
+    facts = {
+        "noisy images": f"{training.images}, with values from {norm.low:.4g} to {norm.high:.4g} above the offset",
+        "calibration frames": f"{training.calibration}, with offset {norm.offset:.4g} and sd {norm.scale:.4g}",
+        "shot noise": f"gain {norm.gain:.4g}" if norm.gain else "none",
+        "fixed pattern": "removed" if has_pattern else "none",
+        "noise model": f"{training.noise_model}; held-out NLL {training.noise_nll} nats per standardised pixel",
+        "training": f"preset {training.preset}, {training.steps} steps, {training.minutes} minutes on "
+        f"{training.device}, seed {training.seed}",
+    }
+    sections = [
+        "# A structnoise model",
+        "It is right only for the detector, the settings and the kind of specimen that it was trained on.",
+        "\n".join(f"- **{name}:** {fact}" for name, fact in facts.items()),
+        *(
+            f"## {title}\n\n{text}"
+            for title, text in (("Notes", manifest.notes), ("Credit", manifest.credit))
+            if text
+        ),
+    ]
+    return "\n\n".join(sections) + "\n"

@@ -1,0 +1,50 @@
+"""The ladder VAE (HDN) as training uses it: any image size, and mixed precision on CUDA."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from structnoise_train.config import LadderConfig
+from structnoise_train.decoder import Decoder
+from structnoise_train.encoder import Encoded, Encoder
+
+
+class Ladder(nn.Module):
+    def __init__(self, config: LadderConfig) -> None:
+        super().__init__()
+        self.encoder, self.decoder = Encoder(config), Decoder(config)
+
+    def encode(self, image: Tensor, mask: Tensor) -> Encoded:
+        height, width = image.shape[-2:]
+        padding = (0, -width % self.encoder.stride, 0, -height % self.encoder.stride)
+        with _precision(image):
+            encoded: Encoded = self.encoder(F.pad(image * mask, padding), F.pad(mask, padding))
+        return Encoded(encoded.estimate[..., :height, :width], encoded.features)
+
+    def variance(self, features: Sequence[Tensor], size: Sequence[int]) -> Tensor:
+        with _precision(features[0]):
+            return self.encoder.variance(features[0])[..., : size[-2], : size[-1]]
+
+    def sample(self, features: Sequence[Tensor], size: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """One posterior sample of each image, and the (levels, N) KL divergences."""
+        normals = [
+            torch.randn(len(level), *level.shape[2:], count, device=level.device).permute(0, 3, 1, 2)
+            for level, count in zip(features, self.decoder.latents, strict=False)
+        ]
+        with _precision(features[0]):
+            signal, divergences = self.decoder(self.decoder.contexts(features), normals)
+        return signal[..., : size[-2], : size[-1]], divergences
+
+    @torch.no_grad()
+    def plausible(self, image: Tensor, mask: Tensor) -> Tensor:
+        """The one-pass estimate plus one draw of the posterior's spread: a signal with some of its texture."""
+        encoded = self.encode(image, mask)
+        first, second = (self.sample(encoded.features, image.shape)[0] for _ in range(2))
+        return encoded.estimate + (first - second) * 0.5**0.5
+
+
+def _precision(like: Tensor) -> torch.autocast:
+    mixed = like.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.autocast(like.device.type, torch.bfloat16, enabled=mixed)

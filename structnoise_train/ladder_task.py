@@ -1,0 +1,137 @@
+"""Training the denoiser on noisy images alone, with the frozen noise model as its likelihood.
+
+Three losses share the encoder; docs/method.md derives them.
+- The ELBO trains the ladder.
+- A Stein estimate of the error trains the one-pass estimate on the real images.
+- Made-up pairs (see `pairs`) train it where the noise hides the signal, and train the error map.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from structnoise_train.config import Config
+from structnoise_train.data import Data, Frames, Split
+from structnoise_train.ladder import Ladder
+from structnoise_train.noise.base import NoiseModel, masked_mean
+from structnoise_train.pairs import add_noise, plausible_signals, vary
+
+_PROBE = 0.4
+_PAIR_WEIGHT, _ELBO_WEIGHT, _ELBO_EVERY = 1.0, 0.5, 3
+_HEAD_WEIGHT = 0.1
+_PAIRS_FROM, _KL_WARM_UP = 0.08, 0.2
+_SIGNAL_PIXELS, _VALIDATION_PIXELS = (2**17, 2**22), 2**17
+_RAGGED_SHARE = 0.1
+
+
+class LadderTask:
+    def __init__(self, config: Config, data: Data, images: Split, noise: NoiseModel, seed: int) -> None:
+        self.config, self.data, self.images, self.noise = config, data, images, noise
+        schedule = config.schedule
+        self.side = min(schedule.crop, images.train.side, data.darks.train.side)
+        self.batch = max(1, schedule.batch * schedule.crop**2 // self.side**2)
+        self.epoch_steps = max(1, images.train.pixels // (self.batch * self.side**2))
+        self.darks = Frames(data.darks.planes, data.darks.train.turns, images.train.device)
+        self.signals: Frames | None = None
+        self.pixels_seen = 0
+
+        torch.manual_seed(seed)
+        self.network = Ladder(config.ladder).to(images.train.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        crops, mask = images.train.crops(np.random.default_rng(seed), 2**20 // self.side**2, self.side)
+        shot = masked_mean(data.shot(crops), mask)
+        self.typical_variance = float(noise.typical_sd(shot).square())
+        self.network.encoder.prepare(noise.whitener, crops, mask, float(1 + shot) ** 0.5)
+        self.network.decoder.signal_sd.copy_(masked_mean(crops.square(), mask).sqrt())
+
+    def renew(self, averaged: Ladder, done: float, rng: np.random.Generator) -> None:
+        if self.config.refine and done >= _PAIRS_FROM:
+            # No more than a short round can use, since each pixel costs a pass of its own.
+            pixels = int(np.clip(self.pixels_seen // 3, *_SIGNAL_PIXELS))
+            self.signals = plausible_signals(averaged, self.images.train, rng, pixels)
+        self.pixels_seen = 0
+
+    def loss(self, step: int, done: float, rng: np.random.Generator) -> tuple[Tensor, dict[str, Tensor]]:
+        image, mask = self.images.train.crops(rng, self.batch, self.side)
+        # Images are padded to the stride, so the network must know an edge that is not its input's.
+        edge = torch.ones_like(mask[:1])
+        if rng.random() < _RAGGED_SHARE:
+            rows, columns = self.side - rng.integers(min(16, self.side // 2), size=2)
+            edge[..., rows:, :] = edge[..., columns:] = 0
+        mask = mask * edge
+        self.pixels_seen += image.numel()
+        kl_weight = min(1, done / _KL_WARM_UP)
+        if not self.config.refine:
+            return self._published(image, mask, kl_weight)
+
+        probe, probed = self._probe(image)
+        inputs, masks = probed, mask
+        if self.signals is not None:
+            truth, present = self.signals.crops(rng, self.batch, self.side)
+            truth = vary(self.data, truth, rng)
+            noisy, recorded = add_noise(self.data, truth, self.darks, rng)
+            present = present * recorded * edge
+            inputs, masks = torch.cat([probed, noisy]), torch.cat([mask, present])
+        encoded = self.network.encode(inputs, masks)
+        real, made_up = slice(self.batch), slice(self.batch, None)
+
+        loss = risk = self._risk(image, mask, probe, encoded.estimate[real])
+        figures = {"risk": risk}
+        if self.signals is not None:
+            error = (encoded.estimate[made_up] - truth).square()
+            variance = self.network.variance([encoded.features[0][made_up]], image.shape)
+            figures["pair_error"] = masked_mean(error, present)
+            loss = loss + _PAIR_WEIGHT * figures["pair_error"] / self.typical_variance
+            loss = loss + _HEAD_WEIGHT * _variance_loss(error, variance, present)
+        if step % _ELBO_EVERY == 0:
+            features = [level[real] for level in encoded.features]
+            bound, _, terms = self._elbo(self.network, features, image, mask, kl_weight)
+            loss, figures = loss + _ELBO_WEIGHT * bound, figures | terms
+        return loss, figures
+
+    def validate(self, averaged: Ladder) -> float:
+        losses = []
+        for image, mask in self.images.held.patches(np.random.default_rng(0), _VALIDATION_PIXELS, 128):
+            if self.config.refine:
+                probe, probed = self._probe(image)
+                losses.append(self._risk(image, mask, probe, averaged.encode(probed, mask).estimate))
+            else:
+                losses.append(self._elbo(averaged, averaged.encode(image, mask).features, image, mask, 1)[0])
+        return float(torch.stack(losses).mean())
+
+    def _published(self, image: Tensor, mask: Tensor, kl_weight: float) -> tuple[Tensor, dict[str, Tensor]]:
+        """HDN as published. The one-pass heads only learn the mean and spread of its samples."""
+        encoded = self.network.encode(image, mask)
+        bound, sample, figures = self._elbo(self.network, encoded.features, image, mask, kl_weight)
+        error = (encoded.estimate - sample.detach()).square()
+        heads = masked_mean(error, mask) / self.typical_variance
+        heads = heads + _variance_loss(error, self.network.variance(encoded.features, image.shape), mask)
+        return bound + _HEAD_WEIGHT * heads, figures
+
+    def _elbo(
+        self, ladder: Ladder, features: list[Tensor], image: Tensor, mask: Tensor, kl_weight: float
+    ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        """The negative ELBO a pixel, the sample behind it, and its terms."""
+        sample, divergences = ladder.sample(features, image.shape)
+        nll = self.noise.nll(image - sample, mask, self.data.shot(sample.detach()))
+        pixels = mask.sum().clamp(min=1)
+        terms = {f"kl_{level + 1}": kl.sum() / pixels for level, kl in enumerate(divergences)}
+        bound = nll + kl_weight * divergences.clamp(min=self.config.free_bits).sum() / pixels
+        return bound, sample, {"reconstruction": nll, **terms}
+
+    def _probe(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        """A white probe, divided by its variance, and the image with the probe added."""
+        smooth = (
+            torch.nn.functional.avg_pool2d(image, 7, 1, 3, False, False) if self.data.norm.gain else image
+        )
+        sd = _PROBE * self.noise.typical_sd(self.data.shot(smooth))
+        normal = torch.randn_like(image)
+        return normal / sd, image + sd * normal
+
+    def _risk(self, image: Tensor, mask: Tensor, probe: Tensor, estimate: Tensor) -> Tensor:
+        """The residual's NLL plus the estimate's divergence. Up to a constant, its mean is the error."""
+        nll = self.noise.nll(image - estimate, mask, self.data.shot(estimate.detach()))
+        return nll + masked_mean(probe * (estimate - image), mask)
+
+
+def _variance_loss(error: Tensor, variance: Tensor, mask: Tensor) -> Tensor:
+    return 0.5 * masked_mean(error.detach() / variance + variance.log(), mask)

@@ -1,0 +1,193 @@
+"""The one training loop: a time budget, averaged weights, validation, and a checkpoint to resume from."""
+
+import copy
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from structnoise_infer.errors import TrainingError
+from structnoise_train.checkpoint import load_checkpoint, save_checkpoint
+from structnoise_train.config import Schedule
+from structnoise_train.muon import Muon
+
+Network = TypeVar("Network", bound=nn.Module)
+
+_SAVE_SECONDS = 30.0
+_ROUNDS = 12
+_MAX_SKIPS = 25
+_MUON_RATE, _WEIGHT_DECAY = 4.0, 0.1
+# Validation is noisy and does not score everything that training improves, so a near tie goes to later weights.
+_TIE = 0.003
+
+
+class Task(Protocol[Network]):
+    network: Network
+    epoch_steps: int
+
+    def renew(self, averaged: Network, done: float, rng: np.random.Generator) -> None:
+        """Called before each round of steps, with the share of the budget that is spent."""
+
+    def loss(self, step: int, done: float, rng: np.random.Generator) -> tuple[Tensor, dict[str, Tensor]]:
+        """One batch's loss, and figures to log."""
+
+    def validate(self, averaged: Network) -> float:
+        """The loss on held-out data, in nats a pixel."""
+
+
+@dataclass
+class Record:
+    """How far a network has come. `history` has a row of mean figures for each round."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    best_loss: float = math.inf
+    best_step: int = 0
+    stale: int = 0
+    rate_factor: float = 1.0
+    skipped: int = 0
+    finished: bool = False
+    history: list[dict[str, float]] = field(default_factory=list)
+
+
+class Trainer(Generic[Network]):
+    """Trains a task's network, carrying on from `checkpoint` if that exists."""
+
+    def __init__(self, task: Task[Network], schedule: Schedule, checkpoint: Path, seed: int) -> None:
+        self.task, self.schedule, self.checkpoint, self.seed = task, schedule, checkpoint, seed
+        self.averaged, self.best = (
+            copy.deepcopy(task.network).requires_grad_(False).eval() for _ in range(2)
+        )
+        self.optimisers = _optimisers(task.network, schedule)
+        self.record = Record()
+        if checkpoint.exists():
+            saved = load_checkpoint(checkpoint)
+            self.record = Record(**saved["record"])
+            for part, state in zip(self._parts(), saved["parts"], strict=True):
+                part.load_state_dict(state)
+
+    def adopt(self, weights: dict[str, Tensor]) -> None:
+        """Take weights that were trained elsewhere as the result."""
+        self.averaged.load_state_dict(weights)
+        self._close_round({})
+        self.record.finished = True
+
+    def run(self, seconds: Callable[[], float], tick: Callable[[], None]) -> None:
+        """Train until `seconds()`, earlier runs included, are spent. `tick` is called after each step."""
+        record = self.record
+        rng = np.random.default_rng([self.seed, record.steps])
+        torch.manual_seed(int(rng.integers(2**63)))
+        started, saved = time.monotonic() - record.seconds, time.monotonic()
+
+        def done() -> float:
+            record.seconds = time.monotonic() - started
+            steps = record.steps / self.schedule.max_steps if self.schedule.max_steps else 0
+            return max(record.seconds / seconds(), steps)
+
+        try:
+            while not record.finished:
+                self.task.renew(self.averaged, done(), rng)
+                figures: dict[str, list[Tensor]] = defaultdict(list)
+                last_share, first_step = (math.floor(done() * _ROUNDS) + 1) / _ROUNDS, record.steps
+                while True:
+                    for name, value in self._step(min(done(), 1), rng).items():
+                        figures[name].append(value.detach())
+                    tick()
+                    if time.monotonic() - saved > _SAVE_SECONDS:
+                        self._save()
+                        saved = time.monotonic()
+                    by_epoch = self.schedule.decay != "budget"
+                    if done() >= 1 or (
+                        record.steps - first_step >= self.task.epoch_steps
+                        if by_epoch
+                        else done() >= last_share
+                    ):
+                        break
+                self._close_round(
+                    {name: float(torch.stack(values).mean()) for name, values in figures.items()}
+                )
+                record.finished = done() >= 1 or 0 < self.schedule.patience <= record.stale
+        except KeyboardInterrupt:
+            self._save()
+            raise
+        self._save()
+
+    def result(self) -> Network:
+        """The averaged weights that did best on the held-out data."""
+        if not math.isfinite(self.record.best_loss):
+            raise TrainingError(f"{self.checkpoint}: training has reached no weights with a finite loss.")
+        return self.best
+
+    def _step(self, done: float, rng: np.random.Generator) -> dict[str, Tensor]:
+        record, network = self.record, self.task.network
+        factor = record.rate_factor
+        if self.schedule.decay == "budget":
+            factor *= min(0.01 + 30 * done, (record.steps + 1) / 20, 1, 1.6 * (1.01 - done))
+        network.zero_grad()
+        loss, figures = self.task.loss(record.steps, done, rng)
+        torch.autograd.backward(loss)
+        norm = nn.utils.clip_grad_norm_(network.parameters(), self.schedule.clip, foreach=True)
+        record.steps += 1
+        if not torch.isfinite(loss.detach() + norm):
+            record.skipped += 1
+            if record.skipped >= _MAX_SKIPS:
+                raise TrainingError(
+                    f"the loss was not finite for {_MAX_SKIPS} steps in a row, so nothing was exported. "
+                    "Look for extreme values in the data, or try another --seed."
+                )
+            return {}
+        record.skipped = 0
+        for optimiser in self.optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = optimiser.defaults["lr"] * factor
+            optimiser.step()
+        with torch.no_grad():
+            averaged: list[Tensor] = list(self.averaged.parameters())
+            current: list[Tensor] = list(network.parameters())
+            torch._foreach_lerp_(averaged, current, 1 / (1 + record.steps / 30))
+        return {"loss": loss, **figures}
+
+    def _close_round(self, figures: dict[str, float]) -> None:
+        record = self.record
+        # The same draws every time, so that rounds differ by their weights alone.
+        with torch.no_grad(), torch.random.fork_rng():
+            torch.manual_seed(self.seed)
+            loss = self.task.validate(self.averaged)
+        record.stale = 0 if loss < record.best_loss else record.stale + 1
+        if math.isfinite(loss) and loss <= record.best_loss + _TIE:
+            record.best_loss, record.best_step = min(loss, record.best_loss), record.steps
+            self.best.load_state_dict(self.averaged.state_dict())
+        if self.schedule.decay == "epoch":
+            record.rate_factor *= 0.99
+        elif self.schedule.decay == "plateau" and record.stale and record.stale % 11 == 0:
+            record.rate_factor /= 2
+        record.history.append(
+            {"step": record.steps, "seconds": record.seconds, "validation": loss, **figures}
+        )
+
+    def _parts(self) -> list[nn.Module | torch.optim.Optimizer]:
+        return [self.task.network, self.averaged, self.best, *self.optimisers]
+
+    def _save(self) -> None:
+        parts = [part.state_dict() for part in self._parts()]
+        save_checkpoint(self.checkpoint, {"record": asdict(self.record), "parts": parts})
+
+
+def _optimisers(network: nn.Module, schedule: Schedule) -> list[torch.optim.Optimizer]:
+    if schedule.optimiser == "adamax":
+        return [torch.optim.Adamax(network.parameters(), schedule.rate)]
+    inner: list[Tensor] = []
+    rest: list[Tensor] = []
+    for name, parameter in network.named_parameters():
+        # Muon suits the kernels between hidden layers, and not those that face the image or the latents.
+        hidden = parameter.dim() == 4 and parameter.shape[-1] > 1 and not ("stem" in name or "out." in name)
+        (inner if hidden and schedule.optimiser == "muon" else rest).append(parameter)
+    adam = torch.optim.Adam(rest, schedule.rate, betas=(0.9, 0.99), fused=True)
+    return [adam, Muon(inner, _MUON_RATE * schedule.rate, _WEIGHT_DECAY)] if inner else [adam]

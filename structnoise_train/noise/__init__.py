@@ -1,0 +1,20 @@
+"""Models of a detector's noise: a Gaussian mixture for each pixel, given the pixels before it."""
+
+from structnoise_train.config import NoiseConfig
+from structnoise_train.noise.base import NoiseModel
+from structnoise_train.noise.gated import GatedPixelCNN
+from structnoise_train.noise.independent import Independent
+from structnoise_train.noise.pixelcnn import PixelCNN
+
+__all__ = ["NoiseModel", "build_noise_model"]
+
+_KINDS: dict[str, type[NoiseModel]] = {
+    "autoregressive": PixelCNN,
+    "gated": GatedPixelCNN,
+    "gaussian": Independent,
+    "mixture": Independent,
+}
+
+
+def build_noise_model(config: NoiseConfig) -> NoiseModel:
+    return _KINDS[config.kind](config)

@@ -1,0 +1,72 @@
+"""A causal linear predictor of the noise. What it cannot predict is nearly white."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from structnoise_infer.tiling import round_up
+
+LINE = 48
+PATCH = 3
+# (rows up, columns left) of each tap: along the column, along the row, and a patch in the rows above.
+_TAPS = np.array(
+    sorted(
+        {(step, 0) for step in range(1, LINE + 1)}
+        | {(0, step) for step in range(1, LINE + 1)}
+        | {(up, left) for up in range(1, PATCH + 1) for left in range(-PATCH, PATCH + 1)}
+    )
+)
+_FIT_PIXELS = 200_000
+
+
+class Whitener(nn.Module):
+    """The filter A, with A n = n - prediction, and its transpose. Pixels outside the image count as 0."""
+
+    kernel: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        # kernel[up, PATCH + left] weighs the pixel that far up and left.
+        self.register_buffer("kernel", torch.zeros(LINE + 1, PATCH + LINE + 1))
+        self.kernel[0, PATCH] = 1
+
+    def fit(self, noise: Tensor, rng: np.random.Generator) -> None:
+        """Solve for the taps by least squares on (N, 1, H, W) noise."""
+        padded = F.pad(noise[:, 0], (LINE, PATCH, LINE, 0)).cpu().numpy()
+        frame, row, column = rng.integers(noise[:, 0].shape, size=(_FIT_PIXELS, 3)).T
+        row, column = row + LINE, column + LINE
+        past = padded[frame[:, None], row[:, None] - _TAPS[:, 0], column[:, None] - _TAPS[:, 1]]
+        past = past.astype(np.float64)
+        # The ridge settles taps that small frames never reach.
+        normal = past.T @ past + 1e-4 * _FIT_PIXELS * np.eye(len(_TAPS))
+        weights = np.linalg.solve(normal, past.T @ padded[frame, row, column])
+        self.kernel[_TAPS[:, 0], PATCH + _TAPS[:, 1]] = -torch.from_numpy(weights).to(self.kernel)
+
+    def forward(self, planes: Tensor, transpose: bool = False) -> Tensor:
+        # The FFT is several times faster to train through; convolutions run on every ONNX device.
+        if torch.compiler.is_exporting():
+            return self.by_convolution(planes, transpose)
+        height, width = planes.shape[-2:]
+        size = round_up(height + LINE, 16), round_up(width + LINE + PATCH, 16)
+        kernel = F.pad(self.kernel, (0, size[1] - self.kernel.shape[1], 0, size[0] - self.kernel.shape[0]))
+        response = torch.fft.rfft2(kernel.roll(-PATCH, 1))
+        spectrum = torch.fft.rfft2(planes, size) * (response.conj() if transpose else response)
+        filtered: Tensor = torch.fft.irfft2(spectrum, size)
+        return filtered[..., :height, :width]
+
+    def by_convolution(self, planes: Tensor, transpose: bool) -> Tensor:
+        """The same filter, as three small convolutions that together hold every tap."""
+        patch, row = self.kernel[: PATCH + 1, : 2 * PATCH + 1], self.kernel[:1, 2 * PATCH + 1 :]
+        column = self.kernel[PATCH + 1 :, PATCH : PATCH + 1]
+        total = torch.zeros_like(planes)
+        for part, (left, right, top, bottom) in (
+            (patch, (PATCH, PATCH, PATCH, 0)),
+            (row, (LINE, -PATCH - 1, 0, 0)),
+            (column, (0, 0, LINE, -PATCH - 1)),
+        ):
+            padding = (right, left, bottom, top) if transpose else (left, right, top, bottom)
+            total = total + F.conv2d(
+                F.pad(planes, padding), (part if transpose else part.flip(0, 1))[None, None]
+            )
+        return total

@@ -1,0 +1,153 @@
+"""A training run: what it was asked to learn from, the folder that lets it resume, and its data."""
+
+import csv
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import torch
+from msgspec import Struct
+
+from structnoise_infer.arrays import Float32
+from structnoise_infer.errors import DeviceError, InputError, OutputError, UsageError
+from structnoise_infer.publishing import publishing, remove
+from structnoise_infer.runtime import parse_device
+from structnoise_train.checkpoint import load_checkpoint
+from structnoise_train.config import Config
+from structnoise_train.data import Data, prepare_data
+from structnoise_train.detector import survey
+from structnoise_train.loop import Record
+from structnoise_train.sources import read_planes
+
+MAX_IMAGE_PIXELS, MAX_DARK_PIXELS = 2**28, 2**26
+
+
+class Recipe(Struct, frozen=True, kw_only=True):
+    """Inputs are absolute paths. The darks come from `calibration`, or from the file `noise_model`."""
+
+    noisy: tuple[str, ...] = ()
+    calibration: tuple[str, ...] = ()
+    noise_model: str | None = None
+    flats: tuple[str, ...] = ()
+    gain: float | None = None
+    channel: int | None = None
+    axes: str | None = None
+    config: Config
+    seed: int = 0
+
+
+class State(Struct, frozen=True):
+    """The content of run.json. `data_hash` tells whether the inputs still hold the same pixels."""
+
+    recipe: Recipe
+    data_hash: str
+    credit: str = ""
+    notes: str = ""
+    exported: bool = False
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """`<out>.run`, beside the model. It holds the user's images in its report, so it is not part of the model."""
+
+    path: Path
+
+    @classmethod
+    def beside(cls, out: Path) -> "RunFolder":
+        return cls(out.with_name(f"{out.name}.run"))
+
+    @property
+    def noise(self) -> Path:
+        return self.path / "noise.pt"
+
+    @property
+    def ladder(self) -> Path:
+        return self.path / "ladder.pt"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "log.csv"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    def read(self) -> State:
+        try:
+            return msgspec.json.decode((self.path / "run.json").read_bytes(), type=State)
+        except (OSError, msgspec.DecodeError) as error:
+            raise InputError(f"{self.path}: not the folder of a training run ({error}).") from error
+
+    def write(self, state: State) -> None:
+        with publishing(self.path / "run.json") as partial:
+            partial.write_bytes(msgspec.json.format(msgspec.json.encode(state)))
+
+    def start(self, state: State, overwrite: bool) -> bool:
+        """Make the folder ready for this run. Return whether it holds an unfinished start of the same one."""
+        resumed = False
+        if (self.path / "run.json").exists():
+            earlier = self.read()
+            same = (earlier.recipe, earlier.data_hash) == (state.recipe, state.data_hash)
+            resumed = same and not earlier.exported
+            if not (resumed or overwrite):
+                raise OutputError(
+                    f"{self.path}: holds {'a finished run' if same else 'a run with other data or settings'}. "
+                    "Choose another --out, or replace it with --overwrite."
+                )
+        if not resumed:
+            for file in (self.noise, self.ladder, self.log, self.report):
+                remove(file)
+        self.write(state)
+        return resumed
+
+    def write_log(self, records: dict[str, Record]) -> None:
+        rows = [{"network": name, **row} for name, record in records.items() for row in record.history]
+        with publishing(self.log) as partial, partial.open("w", newline="", encoding="utf-8") as stream:
+            writer = csv.DictWriter(stream, list({name: None for row in rows for name in row}))
+            writer.writeheader()
+            writer.writerows(rows)
+
+
+def absolute(paths: str | Path | Iterable[str | Path]) -> tuple[str, ...]:
+    return tuple(str(Path(path).absolute()) for path in ([paths] if isinstance(paths, str | Path) else paths))
+
+
+def choose_device(device: str) -> torch.device:
+    if device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, index = parse_device(device)
+    if kind == "webgpu":
+        raise UsageError("training runs on cpu or cuda.")
+    if kind == "cuda" and index >= torch.cuda.device_count():
+        raise DeviceError(
+            f"device {device} does not work: torch {torch.__version__} sees {torch.cuda.device_count()} CUDA "
+            "devices. Install a CUDA build of torch, or use --device cpu."
+        )
+    return torch.device(device)
+
+
+def read_darks(recipe: Recipe) -> list[Float32]:
+    if recipe.noise_model is None:
+        return _read(recipe, recipe.calibration, MAX_DARK_PIXELS)
+    saved = load_checkpoint(Path(recipe.noise_model))
+    if "darks" not in saved:
+        raise InputError(f"{recipe.noise_model}: not a noise model. Give the file that `train-noise` wrote.")
+    return [plane.numpy() for plane in saved["darks"]]
+
+
+def load_data(recipe: Recipe, device: torch.device) -> tuple[Data, str]:
+    """The surveyed and standardised data, and a hash of the pixels that were read."""
+    darks, images = read_darks(recipe), _read(recipe, recipe.noisy, MAX_IMAGE_PIXELS)
+    flats = _read(recipe, recipe.flats, MAX_DARK_PIXELS)
+    digest = hashlib.sha256()
+    for plane in (*darks, *images, *flats):
+        digest.update(np.ascontiguousarray(plane).data)
+    detector = survey(darks, images, flats=flats, gain=recipe.gain)
+    return prepare_data(detector, darks, images, device), digest.hexdigest()
+
+
+def _read(recipe: Recipe, inputs: Sequence[str], most_pixels: int) -> list[Float32]:
+    return read_planes(inputs, channel=recipe.channel, axes=recipe.axes, most_pixels=most_pixels)

@@ -1,0 +1,68 @@
+"""Read one channel of the training files into memory."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from structnoise_infer.arrays import Float32
+from structnoise_infer.errors import InputError
+from structnoise_infer.images import Image, find_images, open_images
+
+MIN_SIDE = 16
+
+
+def read_planes(
+    inputs: Sequence[str | Path], *, channel: int | None, axes: str | None, most_pixels: int
+) -> list[Float32]:
+    """The planes of files, folders and globs. Inf and saturated pixels become NaN, which marks a gap.
+
+    Past `most_pixels`, evenly spaced planes are taken, and of a larger plane, its middle.
+    """
+    paths = find_images(inputs) if inputs else []
+    sizes = []
+    for path in paths:
+        with open_images(path, axes=axes) as images:
+            sizes += [image.shape[-2] * image.shape[-1] for image in images for _ in _indices(image, channel)]
+    if not sizes:
+        return []
+    count = int(np.clip(most_pixels // np.mean(sizes), 1, len(sizes)))
+    wanted = set(np.linspace(0, len(sizes) - 1, count).round().astype(int).tolist())
+
+    planes, number = [], 0
+    for path in paths:
+        with open_images(path, axes=axes) as images:
+            for image in images:
+                for index in _indices(image, channel):
+                    if number in wanted:
+                        planes.append(_read(image, index, most_pixels))
+                    number += 1
+    return planes
+
+
+def _indices(image: Image, channel: int | None) -> list[tuple[int, ...]]:
+    height, width = image.shape[-2:]
+    if min(height, width) < MIN_SIDE:
+        raise InputError(
+            f"{image.path}: planes of {height}×{width} are too small; training needs {MIN_SIDE} a side."
+        )
+    indices = list(np.ndindex(image.shape[:-2]))
+    axis = image.axes.find("C")
+    channels = image.shape[axis] if axis >= 0 else 1
+    if channels == 1:
+        return indices
+    if channel is None or channel >= channels:
+        raise InputError(
+            f"{image.path}: has {channels} channels, and a model serves one. "
+            f"Choose it with --channel, from 0 to {channels - 1}."
+        )
+    return [index for index in indices if index[axis] == channel]
+
+
+def _read(image: Image, index: tuple[int, ...], most_pixels: int) -> Float32:
+    height, width = image.shape[-2:]
+    rows = max(MIN_SIDE, most_pixels // width)
+    top = max(0, (height - rows) // 2)
+    plane = image.read(index, slice(top, top + rows))
+    plane[np.isinf(plane) | (plane >= (image.saturation or np.inf))] = np.nan
+    return plane
