@@ -4,7 +4,7 @@ import os
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal, TypeAlias, TypedDict, get_args
 
@@ -83,7 +83,9 @@ class Job:
         for name, allowed in (("format", get_args(Format)), ("zarr_version", get_args(ZarrVersion))):
             if getattr(self, name) not in allowed:
                 raise UsageError(f"{name} is {getattr(self, name)!r}; use {' or '.join(map(repr, allowed))}.")
-        load = cache(lambda choice: load_model(choice, device=self.device, threads=self.threads))
+        load: Callable[[ModelChoice], Model] = cache(
+            partial(load_model, device=self.device, threads=self.threads)
+        )
         if self.channels is None:
             self._models: Model | dict[int, Model] = load(self.model)
             return

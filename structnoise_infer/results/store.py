@@ -37,7 +37,7 @@ class Store:
         """
         layout, plane = self.layout, block.planes[0]
         last = tuple(span.stop for span in block.box) == layout.shape[-2:]
-        written = {}
+        written: dict[str, int] = {}
         for image, values in zip(layout.images, images, strict=True):
             for box in layout.squares(block.box, layout.side):
                 written |= self._write(image, 0, plane, box, values[:, *within(box, block.box)])
@@ -89,7 +89,7 @@ class Store:
     ) -> dict[str, int]:
         full = (prod(self.layout.depths), *self.layout.chunk(level))
         encoded = imagecodecs.blosc_encode(
-            np.ascontiguousarray(_padded(values, full), "<f4"),
+            _padded(values, full).astype("<f4", copy=False).tobytes(),
             _LEVEL,
             compressor=_CODEC,
             shuffle=1,
