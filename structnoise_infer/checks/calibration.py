@@ -1,7 +1,7 @@
 """The routine check: does a model's learned noise still describe these calibration frames?"""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -29,6 +29,8 @@ MAX_PIXELS = 2**20
 MIN_PIXELS = 4096
 _MAX_WINDOWS = 256
 _MAX_FILES = 64
+# Wider than for the pooled frames, since each file is another chance of a false alarm.
+_FILE_MISFIT = 1.4
 _MORE = "give more frames, or larger ones"
 
 
@@ -51,7 +53,7 @@ def check(
 ) -> Verdict:
     """Compare noise-only frames (files, folders, globs or an array) with what `model` learned.
 
-    All frames are pooled, and at most MAX_PIXELS of them are read. `report` names an HTML page to write.
+    At most MAX_PIXELS are read, and judged together and file by file. `report` names an HTML page to write.
     `history` names a file to append to; the report then shows the drift of this model's checks.
     Only the status "passed" means that the model fits.
     """
@@ -64,22 +66,26 @@ def check(
     reference = load_reference(model)
     if isinstance(calibration, np.ndarray):
         names = ["an array"]
-        windows = _read(model, [from_array(calibration, axes=axes)], 1, channel, origin)
+        parts = {names[0]: _read(model, [from_array(calibration, axes=axes)], 1, channel, origin)}
     else:
         given = [calibration] if isinstance(calibration, str | os.PathLike) else calibration
         paths = find_images([Path(path) for path in given])
         names = [_printable(path) for path in paths]
-        windows = _read_files(model, paths, axes, channel, origin)
+        parts = _read_files(model, paths, axes, channel, origin)
 
-    outcome = _judge(model, reference, windows)
+    outcome = _judge(model, reference, [window for windows in parts.values() for window in windows])
     verdict = outcome.verdict
+    if verdict.status == "passed" and len(parts) > 1 and (problems := _odd_files(model, reference, parts)):
+        verdict = Verdict("failed", problems, verdict.figures)
     record = Record(
-        *(
-            datetime.now(UTC).replace(microsecond=0),
-            _printable(model.bundle.source),
-            model.bundle.fingerprint,
-        ),
-        *(names, channel, verdict.status, verdict.problems, verdict.figures),
+        time=datetime.now(UTC).replace(microsecond=0),
+        model=_printable(model.bundle.source),
+        fingerprint=model.bundle.fingerprint,
+        inputs=names,
+        channel=channel,
+        status=verdict.status,
+        problems=verdict.problems,
+        figures=verdict.figures,
     )
     if history is not None:
         append(Path(history), record)
@@ -97,16 +103,17 @@ def _printable(name: PathLike) -> str:
 
 def _read_files(
     model: Model, paths: Sequence[Path], axes: str | None, channel: int | None, origin: tuple[int, int] | None
-) -> list[Window]:
+) -> dict[str, list[Window]]:
     if not paths:
         raise InputError("no calibration frames were given.")
     chosen = spread(len(paths), _MAX_FILES)
-    windows: list[Window] = []
+    parts = {}
     for number in chosen:
         with open_images(paths[number], axes=axes) as images:
-            found = _read(model, images, len(chosen), channel, origin)
-        windows += [replace(window, frame=len(windows) + window.frame) for window in found]
-    return windows
+            windows = _read(model, images, len(chosen), channel, origin)
+        first = number * _MAX_WINDOWS
+        parts[_printable(paths[number])] = [replace(window, frame=first + window.frame) for window in windows]
+    return parts
 
 
 def _read(
@@ -155,3 +162,15 @@ def _judge(model: Model, reference: Reference, windows: Sequence[Window]) -> _Ou
     else:
         verdict = Verdict("passed", (), figures)
     return _Outcome(verdict, comparison.tests, direct)
+
+
+def _odd_files(model: Model, reference: Reference, parts: Mapping[str, Sequence[Window]]) -> tuple[str, ...]:
+    """What differs in single files, which the others can drown."""
+    problems = []
+    for name, windows in parts.items():
+        alone = _judge(model, reference, windows)
+        # A constant file fails with no test.
+        misfit = max((test.misfit for test in alone.tests), default=np.inf)
+        if alone.verdict.status == "failed" and misfit > _FILE_MISFIT:
+            problems.append(f"in {name}, {alone.verdict.problems[0]}")
+    return tuple(problems)

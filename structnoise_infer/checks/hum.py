@@ -9,8 +9,10 @@ from structnoise_infer.checks.darks import Direct
 
 _CHANCE = 1e-3
 _LEAST_RATIO = 1.6
-_LEAST_RMS = 0.05
+_LEAST_RMS = 0.065
 _NARROW = 0.15
+# In cycles per pixel. These cover the drift of a real laser scanner's ripple.
+_WANDER, _WANDER_PER_PITCH = 0.02, 4.0
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,8 @@ def strongest_new_peak(found: Direct, known: Direct) -> Peak:
     blurred = before.spectrum(replace(now, pairs=now.pairs**2 * before.pairs)) + floor
     narrow = np.abs(np.log(usual / blurred)) > _NARROW
     # A gain, or a stronger floor, is no peak.
-    usual *= max(float(np.median(power / usual)), now.variance / before.variance, 1)
+    gain = max(float(np.median(power / usual)), now.variance / before.variance, 1)
+    usual = gain * np.maximum(usual, _wander(usual, now.frequencies))
     ratio = np.maximum(power / usual, 1)
 
     # Each power is a mean of exponential draws. This is the log-likelihood ratio against equal means.
@@ -49,12 +52,27 @@ def strongest_new_peak(found: Direct, known: Direct) -> Peak:
     return Peak(float(rms[at]), down, across, float(misfit[at]))
 
 
+def _wander(spectrum: Array, frequencies: Array) -> Array:
+    """The power that the lines of a spectrum could bring to each frequency as they drift.
+
+    In a raster scan, a tiny change of a ripple's pitch adds up along each row and moves its frequency
+    down the frame, the more the higher the pitch. Stripes that are the same in every row stay put.
+    """
+    lines = np.where(np.abs(frequencies)[:, None] > _WANDER, spectrum, 0)
+    reach = (_WANDER + _WANDER_PER_PITCH * np.abs(frequencies)) * len(frequencies)
+    for step in range(1, len(frequencies) // 2):
+        moved = np.maximum(np.roll(lines, 1, axis=0), np.roll(lines, -1, axis=0))
+        lines = np.maximum(lines, moved * (step <= reach))
+    return lines
+
+
 def _draws(one: Direct, other: Direct, narrow: Array) -> Array:
     """How many independent draws make up each power in the spectrum of `one`, blurred like `other`."""
     pairs = one.covariance.pairs
     merged = pairs.sum() / np.sum(pairs * other.covariance.pairs**2)
     # On a ridge, the blur merges draws along one axis only, and windows may share their stripes.
-    draws = np.where(narrow, one.independent * np.sqrt(merged), one.windows * merged)
+    draws: Array = np.where(narrow, one.independent * np.sqrt(merged), one.windows * merged)
     # Near frequencies of 0 and 0.5 a wave has no phase, which halves its degrees of freedom.
     real = np.abs(np.sin(2 * np.pi * one.covariance.frequencies)) < 0.1
-    return np.where(np.outer(real, real), draws / 2, draws)
+    draws[np.ix_(real, real)] /= 2
+    return draws

@@ -61,26 +61,24 @@ def check_scan(
 
 def _judge(model: Model, scans: Scans, windows: Sequence[Window]) -> Verdict:
     norm = model.manifest.normalisation
-    if any(window.flat for window in windows):
-        varied = [window for window in windows if not window.flat and np.isfinite(window.values).any()]
-        if not varied:
-            return Verdict("failed", ("its pixels are constant, with no noise to remove",), {})
-        # Padding and blank planes say nothing about the detector.
-        windows = varied
-    values = np.concatenate(
-        [window.values[np.isfinite(window.values)] for window in windows], dtype=np.float64
-    )
-    if not values.size:
+    windows = [window for window in windows if np.isfinite(window.values).any()]
+    if not windows:
         return Verdict("not checked", ("the pixels that were sampled are all NaN or infinite",), {})
+    # Padding and blank planes say nothing about the detector.
+    windows = [window for window in windows if not window.flat]
+    if not windows:
+        return Verdict("failed", ("its pixels are constant, with no noise to remove",), {})
 
+    values = np.concatenate([window.values[np.isfinite(window.values)] for window in windows], dtype=float)
     level = float(np.median(values))
     lowest, middle, highest = scans.levels
     margin = _LEVEL_MARGIN + _LEVEL_CHANCE * (1 if values.size >= MIN_PIXELS else 4) / np.sqrt(len(windows))
     median, low, high = (float(value * norm.scale + norm.offset) for value in (level, lowest, highest))
     figures = {"median": median, "trained_low": low, "trained_high": high}
     problems = []
-    # Where half of the pixels fit, as with one bright plane of two, the median lies in the gap between.
-    if max(np.mean(values < lowest - margin), np.mean(values > highest + margin)) > 0.5:
+    # Windows vote, since with one bright plane of two the overall median lies in the gap between them.
+    levels = np.array([np.nanmedian(window.values.astype(float)) for window in windows])
+    if max(np.mean(levels < lowest - margin), np.mean(levels > highest + margin)) > 0.5:
         problems.append(
             f"its median intensity, {median:.4g}, is {'above' if level > highest else 'below'} the trained "
             f"range of {low:.4g} to {high:.4g} (another offset, gain or exposure?)"

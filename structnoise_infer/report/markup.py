@@ -14,7 +14,7 @@ h1 { font-size: 1.6rem } h2 { font-size: 1.15rem; margin: 2rem 0 .5rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { text-align: left; vertical-align: top; padding: .25rem 1.5rem .25rem 0;
   border-bottom: 1px solid #dde2e8 }
-td:first-child { white-space: nowrap }
+th, td:not(:last-child) { overflow-wrap: normal } td:first-child { white-space: nowrap }
 figure { margin: 0; max-width: 100% } figcaption { font-size: .87rem; color: #4d5866; max-width: 30rem }
 img { image-rendering: pixelated } img, svg { display: block; max-width: 100%; height: auto }
 .gallery { display: flex; flex-wrap: wrap; gap: 1.2rem; margin: 1rem 0 }
