@@ -112,6 +112,7 @@ def test_the_record_says_how_the_result_was_made(tmp_path, model):
 
 @pytest.mark.parametrize("version", ["0.4", "0.5"])
 def test_the_pyramid_averages_the_pixels_that_are_there(tmp_path, options, small_chunks, version):
+    options["settings"] = Settings(fast=True, tile=64)
     values = scan((2, 131, 75))
     values[0, 9:20, 30:41] = np.nan
     store = denoise_file(save(tmp_path / "scan.tif", values), zarr_version=version, **options)[0].output
@@ -125,7 +126,7 @@ def test_the_pyramid_averages_the_pixels_that_are_there(tmp_path, options, small
     ome = attributes(store).get("ome") or attributes(store)
     scale, shift = ome["multiscales"][0]["datasets"][2]["coordinateTransformations"]
     assert (scale["scale"], shift["translation"]) == ([1, 4, 4], [0, 1.5, 1.5])
-    assert_allclose(read(store), denoise(values, **options).mean, atol=3e-3)
+    assert_array_equal(read(store), denoise(values, **options).mean)
 
 
 @given(st.integers(1, 9), st.integers(1, 9), st.floats(0, 1))

@@ -122,6 +122,8 @@ def watch(
         outcomes.report(outcome)
         if json:
             typer.echo(msgspec.json.encode(outcomes.as_json(outcome)))
+        if display.console().is_terminal:
+            chosen["progress"]("waiting for files", 0)
 
     display.say(f"watching {folder}; stop with Ctrl-C")
     with display.progress() as chosen["progress"]:

@@ -4,7 +4,6 @@ import os
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cache, partial
 from pathlib import Path
 from typing import Literal, TypeAlias, TypedDict, get_args
 
@@ -83,9 +82,13 @@ class Job:
         for name, allowed in (("format", get_args(Format)), ("zarr_version", get_args(ZarrVersion))):
             if getattr(self, name) not in allowed:
                 raise UsageError(f"{name} is {getattr(self, name)!r}; use {' or '.join(map(repr, allowed))}.")
-        load: Callable[[ModelChoice], Model] = cache(
-            partial(load_model, device=self.device, threads=self.threads)
-        )
+        loaded: dict[ModelChoice, Model] = {}
+
+        def load(choice: ModelChoice) -> Model:
+            if choice not in loaded:
+                loaded[choice] = load_model(choice, device=self.device, threads=self.threads)
+            return loaded[choice]
+
         if self.channels is None:
             self._models: Model | dict[int, Model] = load(self.model)
             return

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import imagecodecs
+import msgspec
 import numpy as np
 
 from structnoise_infer.arrays import Float32
@@ -166,7 +167,7 @@ def _array_v3(shape: tuple[int, ...], chunks: tuple[int, ...], axes: str) -> dic
 
 def _write_json(path: Path, document: dict[str, Any]) -> None:
     # ASCII, since some readers open these files in the system's own encoding.
-    _write_file(path, json.dumps(document, indent=2, allow_nan=False).encode())
+    _write_file(path, msgspec.json.format(json.dumps(document, allow_nan=False).encode()))
 
 
 def _write_file(path: Path, content: bytes | bytearray) -> None:
