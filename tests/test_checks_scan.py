@@ -11,6 +11,7 @@ from structnoise_infer.checks.windows import read_windows
 from structnoise_infer.errors import InputError, MismatchError, ModelError, UsageError
 from structnoise_infer.images import from_array
 from structnoise_infer.model import Model
+from structnoise_infer.runtime import Graph
 from structnoise_infer.synthetic import scmos_noise, tissue
 
 SHAPE = (128, 128)
@@ -161,3 +162,25 @@ def test_a_reference_holds_no_image_and_takes_gaps_and_mixed_sizes(model, traini
 def test_an_incomplete_reference_is_refused(model):
     with pytest.raises(ModelError, match="Export the model again"):
         judge(changed(model, {REFERENCE: {}}), SCAN)
+
+
+def test_shot_noise_is_allowed_for_at_every_brightness(model, training, monkeypatch):
+    def flat_field(self, window, outputs):
+        return {"estimate": np.full((1, 1, *window.shape), np.nanmean(window))}
+
+    monkeypatch.setattr(Model, "encode", flat_field)
+    monkeypatch.setattr(
+        Graph, "fetch", lambda self, value: value if isinstance(value, np.ndarray) else value.numpy()
+    )
+    rng = np.random.default_rng(6)
+
+    def lit(level):
+        return 0.05 * rng.poisson(level / 0.05, SHAPE) + scmos_noise(rng, SHAPE)
+
+    shot = changed(model, {}, gain=0.05, high=100)
+    reference = build_reference(shot, training[0][:2], [lit(10), lit(10), lit(60)], all_darks=training[0])
+    shot = changed(shot, {REFERENCE: reference})
+    for level in (0, 2, 25, 60):
+        verdict = judge(shot, lit(level))
+        assert verdict.status == "passed" and verdict.figures["noise_ratio"] == pytest.approx(1, abs=0.08)
+    assert [judge(shot, gain * lit(20)).status for gain in (0.5, 2)] == ["failed", "failed"]

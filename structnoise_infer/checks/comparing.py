@@ -16,8 +16,10 @@ from structnoise_infer.manifest import Normalisation
 OFFSET_TOLERANCE = 0.1
 _DIRECT_TOLERANCE = np.array([OFFSET_TOLERANCE, 0.07, *[0.08] * len(LAGS)])
 _SCORED_TOLERANCE = np.array([0.08, 0.05, 0.05, 0.05, 0.07, *[0.04] * len(LAGS)])
-# A window's first rows and columns have no context and score worse: about this many nats along its edge.
-_EDGE_NATS = 4.0
+# What one row can add to each statistic's sum down a column, where a frame or a stripe begins: its pixels
+# have no context. That is allowed for in frames of another size than the reference's.
+_DIRECT_EDGE = np.array([0, 0, *map(max, LAGS)])
+_SCORED_EDGE = np.array([4.0, *[0.8] * (4 + len(LAGS))])
 # Per statistic, so that the two dozen together stay well under 1% of false alarms.
 _SIGMAS = 4.0
 # With wider limits than this, a gain of 1.2 could pass.
@@ -47,10 +49,13 @@ class Comparison:
 def compare(norm: Normalisation, reference: Reference, direct: Direct, scored: Scored) -> Comparison:
     # A pattern absorbs some noise of the darks that it was taken from, and adds as much to all others.
     slack = 1 / reference.pattern_frames if reference.pattern_frames else 0.0
-    edge = _EDGE_NATS * abs(1 / scored.side - 1 / reference.scored.side)
-    direct_limits = _limits(direct.summary, reference.direct.summary, _DIRECT_TOLERANCE + slack)
-    tolerance = _SCORED_TOLERANCE + slack + edge * np.array([1, *[0.2] * (len(_SCORED_TOLERANCE) - 1)])
-    scored_limits = _limits(scored.summary, reference.scored.summary, tolerance)
+    edge = abs(1 / scored.side - 1 / reference.scored.side)
+    direct_limits = _limits(
+        direct.summary, reference.direct.summary, _DIRECT_TOLERANCE + slack + edge * _DIRECT_EDGE
+    )
+    scored_limits = _limits(
+        scored.summary, reference.scored.summary, _SCORED_TOLERANCE + slack + edge * _SCORED_EDGE
+    )
     tests = (
         *_direct_tests(norm, direct.summary.mean, reference.direct.summary.mean, direct_limits),
         _peak_test(strongest_new_peak(direct, reference.direct)),

@@ -14,6 +14,7 @@ from structnoise_infer.checks.windows import MIN_SIDE, Window, read_windows, spr
 from structnoise_infer.errors import InputError, ModelError
 from structnoise_infer.images import from_array
 from structnoise_infer.model import Model
+from structnoise_infer.noisestats import Covariance
 
 _LEVEL_TAIL = 0.002
 
@@ -63,10 +64,11 @@ def build_reference(
         raise InputError(
             f"the calibration frames hold no whole {MIN_SIDE}×{MIN_SIDE} pixels. Give larger ones."
         )
+    direct = measure_direct(every)
     reference = Reference(
-        measure_direct(every),
+        direct,
         measure_scored(model, held_out),
-        _describe_scans(model, _windows(model, images, 2**19, 256), every),
+        _describe_scans(model, _windows(model, images, 2**19, 256), every, direct.covariance),
         0 if model.pattern is None else len(all_darks),
     )
     return dict(_flatten(reference, ""))
@@ -87,8 +89,10 @@ def _windows(model: Model, planes: Sequence[Float32], pixels: int, most: int) ->
     return read_windows(model, images, pixels=pixels, most=most)
 
 
-def _describe_scans(model: Model, windows: Sequence[Window], darks: Sequence[Window]) -> Scans:
-    trained = measure_residuals(model, windows)
+def _describe_scans(
+    model: Model, windows: Sequence[Window], darks: Sequence[Window], covariance: Covariance
+) -> Scans:
+    trained = measure_residuals(model, windows, covariance)
     if trained is None:
         raise InputError(f"the training images hold no whole {MIN_SIDE}×{MIN_SIDE} pixels. Give larger ones.")
     values = trained.blocks.values @ CONTRASTS.T
@@ -98,7 +102,7 @@ def _describe_scans(model: Model, windows: Sequence[Window], darks: Sequence[Win
     span = list(np.quantile(frames, [tail, 1 - tail], axis=0))
     levels = np.quantile(trained.estimates, [_LEVEL_TAIL, 0.5, 1 - _LEVEL_TAIL])
     # An empty field of view fits too, unless it is too far from the images for the network to be shown it.
-    empty = measure_residuals(model, [darks[n] for n in spread(len(darks), 8)])
+    empty = measure_residuals(model, [darks[n] for n in spread(len(darks), 8)], covariance)
     if empty is not None:
         span.append(np.median(empty.blocks.values @ CONTRASTS.T, axis=0))
         levels[[0, 2]] = min(levels[0], 0), max(levels[2], 0)

@@ -10,6 +10,7 @@ from structnoise_infer.checks.blocks import Blocks, shifted
 from structnoise_infer.checks.windows import MIN_SIDE, Window
 from structnoise_infer.filling import fill
 from structnoise_infer.model import Model
+from structnoise_infer.noisestats import Covariance
 
 LAGS = ((1, 0), (0, 1), (4, 0), (0, 4), (1, 1), (1, -1))
 # Rows: the strength of the noise; its direction, at three lags; and how it grows with distance.
@@ -37,12 +38,15 @@ class Residuals:
     estimates: Float32
 
 
-def measure_residuals(model: Model, windows: Sequence[Window]) -> Residuals | None:
-    """None if no block is large and whole enough."""
+def measure_residuals(model: Model, windows: Sequence[Window], darks: Covariance) -> Residuals | None:
+    """None if no block is large and whole enough. `darks` tells what shot noise adds to each difference."""
+    reach = max(map(max, LAGS))
+    correlation = darks.correlation(reach)[*(np.transpose(LAGS) + reach)]
+    dark_variance = np.maximum(darks.variance * (1 - correlation), _FLOOR).astype(np.float32)
     windows = [window for window in windows if min(window.values.shape) >= MIN_SIDE and not window.flat]
     if not windows:
         return None
-    maps, estimates = zip(*(_differences(model, window) for window in windows), strict=True)
+    maps, estimates = zip(*(_differences(model, window, dark_variance) for window in windows), strict=True)
     blocks = Blocks.of(windows, maps)
     if not len(blocks.values):
         return None
@@ -50,7 +54,7 @@ def measure_residuals(model: Model, windows: Sequence[Window]) -> Residuals | No
     return Residuals(replace(blocks, values=logs), np.concatenate(estimates))
 
 
-def _differences(model: Model, window: Window) -> tuple[Array, Float32]:
+def _differences(model: Model, window: Window, dark_variance: Array) -> tuple[Array, Float32]:
     norm = model.manifest.normalisation
     level = np.float32(norm.level / norm.scale)
     seen = window.values - level
@@ -61,6 +65,8 @@ def _differences(model: Model, window: Window) -> tuple[Array, Float32]:
     height, width = seen.shape
     estimate = model.encoder.fetch(model.encode(seen, ["estimate"])["estimate"])[0, 0, :height, :width]
     signal = estimate + level
-    sd = np.sqrt(1 + norm.gain / norm.scale * np.maximum(signal, 0))
-    residual = np.where(bad, np.nan, (seen - estimate) / sd)
-    return np.abs(residual - np.stack([shifted(residual, lag) for lag in LAGS])), signal[~bad]
+    residual = np.where(bad, np.nan, seen - estimate)
+    differences = np.abs(residual - np.stack([shifted(residual, lag) for lag in LAGS]))
+    # Shot noise is white, so it weighs most along a stripe. Scale each lag back to the size it has in darks.
+    shot = norm.gain / norm.scale * np.maximum(signal, 0)
+    return differences / np.sqrt(1 + shot / dark_variance[:, None, None]), signal[~bad]

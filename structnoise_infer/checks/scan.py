@@ -7,7 +7,7 @@ import numpy as np
 
 from structnoise_infer.arrays import Array
 from structnoise_infer.checks.blocks import Blocks
-from structnoise_infer.checks.reference import Scans, load_reference
+from structnoise_infer.checks.reference import Reference, Scans, load_reference
 from structnoise_infer.checks.residuals import CONTRASTS, measure_residuals
 from structnoise_infer.checks.verdict import Verdict
 from structnoise_infer.checks.windows import MIN_SIDE, Window, count_channels, read_windows
@@ -18,7 +18,7 @@ MAX_PIXELS = 300_000
 MIN_PIXELS = 512
 _MAX_WINDOWS = 64
 # By how much each of CONTRASTS may leave the trained span with unlimited data, as a logarithm.
-_TOLERANCE = np.array([0.2, 0.08, 0.08, 0.08, 0.08])
+_TOLERANCE = np.array([0.17, 0.08, 0.08, 0.08, 0.08])
 # The network sees less of a stripe in a small frame. This many pixels of each side are put down to that.
 _EDGE = 2.0
 _SIGMAS = 4.0
@@ -35,11 +35,13 @@ def check_scan(
 
     The same scan always gives the same verdict, from at most MAX_PIXELS of it.
     """
-    scans = load_reference(model).scans
+    reference = load_reference(model)
     channels = range(count_channels(image)) if channel is None else [channel]
     pixels, most = MAX_PIXELS // len(channels), _MAX_WINDOWS // len(channels)
     verdicts = [
-        _judge(model, scans, read_windows(model, [image], pixels=pixels, most=most, channel=n, origin=origin))
+        _judge(
+            model, reference, read_windows(model, [image], pixels=pixels, most=most, channel=n, origin=origin)
+        )
         for n in channels
     ]
     if len(verdicts) == 1:
@@ -59,8 +61,8 @@ def check_scan(
     return Verdict(worst, tuple(problems), figures)
 
 
-def _judge(model: Model, scans: Scans, windows: Sequence[Window]) -> Verdict:
-    norm = model.manifest.normalisation
+def _judge(model: Model, reference: Reference, windows: Sequence[Window]) -> Verdict:
+    norm, scans = model.manifest.normalisation, reference.scans
     windows = [window for window in windows if np.isfinite(window.values).any()]
     if not windows:
         return Verdict("not checked", ("the pixels that were sampled are all NaN or infinite",), {})
@@ -86,7 +88,7 @@ def _judge(model: Model, scans: Scans, windows: Sequence[Window]) -> Verdict:
         # At a level that the network knows, the noise tells a gain from an offset.
         windows = [replace(window, values=window.values - np.float32(level - middle)) for window in windows]
 
-    residuals = measure_residuals(model, windows)
+    residuals = measure_residuals(model, windows, reference.direct.covariance)
     if residuals is None or residuals.blocks.pixels.sum() < MIN_PIXELS:
         return (
             Verdict("failed", tuple(problems), figures)
@@ -134,4 +136,4 @@ def _explain(scans: Scans, found: Array, excess: Array) -> str:
     if -direction @ trained > trained @ trained / 4 and excess[1:3].max() > 1:
         return "its noise runs along the other axis than in training (transposed or turned by 90°?)"
     also = f", and is {ratio}" if excess[0] > 1 else ""
-    return f"its noise has another structure than in training{also} (another detector or readout mode?)"
+    return f"its noise has another structure than in training{also} (another detector, mode or orientation?)"
