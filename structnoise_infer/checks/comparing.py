@@ -3,7 +3,7 @@
 A statistic fails when it has moved both further than matters and further than chance explains.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -53,9 +53,9 @@ def compare(norm: Normalisation, reference: Reference, direct: Direct, scored: S
     direct_limits = _limits(
         direct.summary, reference.direct.summary, _DIRECT_TOLERANCE + slack + edge * _DIRECT_EDGE
     )
-    scored_limits = _limits(
-        scored.summary, reference.scored.summary, _SCORED_TOLERANCE + slack + edge * _SCORED_EDGE
-    )
+    # The noise model takes out what ties blocks together, so there every block counts.
+    now, before = (replace(one.summary, independent=one.summary.blocks) for one in (scored, reference.scored))
+    scored_limits = _limits(now, before, _SCORED_TOLERANCE + slack + edge * _SCORED_EDGE)
     tests = (
         *_direct_tests(norm, direct.summary.mean, reference.direct.summary.mean, direct_limits),
         _peak_test(strongest_new_peak(direct, reference.direct)),
