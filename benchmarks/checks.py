@@ -41,7 +41,8 @@ class Trial:
     def hum(self, axis: int) -> Array:
         """An amplitude of 0.15 sd, a period of 4 to 32 pixels, and a new phase in each frame."""
         at = np.indices(self.dark.shape)[axis] / self.rng.uniform(4, 32)
-        return 0.15 * self.sd * np.sin(2 * np.pi * (at + self.rng.random((len(self.dark), 1, 1))))
+        phase = self.rng.random((len(self.dark), 1, 1))
+        return np.asarray(0.15 * self.sd * np.sin(2 * np.pi * (at + phase)))
 
     def spoil(self, values: Array) -> Array:
         """One pixel in 2,000 becomes far too bright, and as many become NaN."""
@@ -109,9 +110,8 @@ class Source:
         )
 
     def _offset(self, shape: tuple[int, ...]) -> Array:
-        return np.full(shape[-2:], self.norm.offset) + (
-            0 if self.model.pattern is None else self.model.pattern
-        )
+        pattern = np.zeros(shape[-2:]) if self.model.pattern is None else self.model.pattern
+        return np.asarray(self.norm.offset + pattern)
 
 
 def measure(model: Model, folder: str, trials: int) -> dict[str, str]:

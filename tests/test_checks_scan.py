@@ -66,6 +66,7 @@ def test_the_bulk_decides(model, values):
     [
         (2 * SCAN, "another gain"),
         (SCAN / 2, "another gain"),
+        (100 * (SCAN - np.median(SCAN)), "far outside the trained range"),
         (SCAN + 10, "above the trained range"),
         (SCAN - 500, "below the trained range"),
         (SCAN.T, "transposed"),

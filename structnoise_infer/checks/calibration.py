@@ -31,6 +31,7 @@ _MAX_WINDOWS = 256
 _MAX_FILES = 64
 # Wider than for the pooled frames, since each file is another chance of a false alarm.
 _FILE_MISFIT = 1.4
+_CONSEQUENCES = {"calibration", "innovation_rms", "whiteness"}
 _MORE = "give more frames, or larger ones"
 
 
@@ -154,6 +155,9 @@ def _judge(model: Model, reference: Reference, windows: Sequence[Window]) -> _Ou
     if "autocorrelation" in failed:
         # Noise of another structure has peaks wherever the learned noise is weak. They are no hum.
         failed.pop("hum", None)
+    if failed.keys() & {"sd", "autocorrelation"}:
+        # These follow from a plainer cause. The figures still hold them.
+        failed = {key: text for key, text in failed.items() if key not in _CONSEQUENCES}
     if failed:
         verdict = Verdict("failed", tuple(failed.values()), figures)
     elif not comparison.sharp:

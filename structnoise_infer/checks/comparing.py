@@ -87,7 +87,7 @@ def _direct_tests(norm: Normalisation, found: Array, known: Array, limits: Array
     elif np.abs(now).max() < np.abs(before).max() / 4:
         cause = "the noise is nearly white: another detector?"
     else:
-        cause = "another detector or readout mode?"
+        cause = "another detector or readout mode, or light on it?"
     return [
         Test(
             *("offset", "offset", offset, usual_offset, misfit[0]),
@@ -106,7 +106,7 @@ def _direct_tests(norm: Normalisation, found: Array, known: Array, limits: Array
                 before[worst],
                 misfit[2 + worst],
             ),
-            f"the autocorrelation {_at(worst)} is {now[worst]:.2f}, not {before[worst]:.2f} ({cause})",
+            f"the autocorrelation {_at(worst)} is {now[worst]:z.2f}, not {before[worst]:z.2f} ({cause})",
         ),
     ]
 
@@ -119,7 +119,7 @@ def _scored_tests(found: Array, known: Array, limits: Array) -> list[Test]:
     return [
         Test(
             *("nll", "negative log-likelihood (nats a pixel)", found[0], known[0], misfit[0]),
-            f"the negative log-likelihood is {found[0]:.2f} nats a pixel, not {known[0]:.2f}",
+            f"the negative log-likelihood is {found[0]:z.2f} nats a pixel, not {known[0]:z.2f}",
         ),
         Test(
             *("calibration", f"calibration of the predictions ({aspect})"),
@@ -138,8 +138,8 @@ def _scored_tests(found: Array, known: Array, limits: Array) -> list[Test]:
                 known[lag],
                 misfit[lag],
             ),
-            f"the innovations are not white: their correlation {_at(lag - 5)} is {found[lag]:.2f}, "
-            f"not {known[lag]:.2f}",
+            f"the innovations are not white: their correlation {_at(lag - 5)} is {found[lag]:z.2f}, "
+            f"not {known[lag]:z.2f}",
         ),
     ]
 

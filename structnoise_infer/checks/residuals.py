@@ -9,6 +9,7 @@ from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.checks.blocks import Blocks, shifted
 from structnoise_infer.checks.windows import MIN_SIDE, Window
 from structnoise_infer.filling import fill
+from structnoise_infer.manifest import Normalisation
 from structnoise_infer.model import Model
 from structnoise_infer.noisestats import Covariance
 
@@ -54,12 +55,18 @@ def measure_residuals(model: Model, windows: Sequence[Window], darks: Covariance
     return Residuals(replace(blocks, values=logs), np.concatenate(estimates))
 
 
+def outlying(norm: Normalisation, window: Window) -> Array:
+    """The pixels that are saturated, or too far from the trained range for the network to be shown them."""
+    floor, ceiling = np.add(norm.limits, norm.level / norm.scale)
+    found: Array = (window.values < floor) | (window.values > ceiling) | window.saturated
+    return found & np.isfinite(window.values)
+
+
 def _differences(model: Model, window: Window, dark_variance: Array) -> tuple[Array, Float32]:
     norm = model.manifest.normalisation
     level = np.float32(norm.level / norm.scale)
     seen = window.values - level
-    floor, ceiling = norm.limits
-    bad = window.saturated | ~((seen >= floor) & (seen <= ceiling))
+    bad = outlying(norm, window) | np.isnan(seen)
     if bad.any():
         fill(seen, bad, model.interpolator, norm.limits)
     height, width = seen.shape

@@ -8,7 +8,7 @@ import numpy as np
 from structnoise_infer.arrays import Array
 from structnoise_infer.checks.blocks import Blocks
 from structnoise_infer.checks.reference import Reference, Scans, load_reference
-from structnoise_infer.checks.residuals import CONTRASTS, measure_residuals
+from structnoise_infer.checks.residuals import CONTRASTS, measure_residuals, outlying
 from structnoise_infer.checks.verdict import Verdict
 from structnoise_infer.checks.windows import MIN_SIDE, Window, count_channels, read_windows
 from structnoise_infer.images import Image
@@ -24,6 +24,8 @@ _EDGE = 2.0
 _SIGMAS = 4.0
 # In noise sd: a margin for the level, and a further one for the chance in the median of a single window.
 _LEVEL_MARGIN, _LEVEL_CHANCE = 0.5, 1.0
+# With a larger share of outlying pixels, those that are left no longer show the noise.
+_OUTLYING = 0.3
 _NOISE_FREE = np.log(0.25)
 _TOO_FEW = f"too few usable pixels (it takes {MIN_PIXELS}, in frames of at least {MIN_SIDE}×{MIN_SIDE})"
 
@@ -87,6 +89,9 @@ def _judge(model: Model, reference: Reference, windows: Sequence[Window]) -> Ver
         )
         # At a level that the network knows, the noise tells a gain from an offset.
         windows = [replace(window, values=window.values - np.float32(level - middle)) for window in windows]
+    if np.mean([outlying(norm, window).mean() > _OUTLYING for window in windows]) > 0.5:
+        problems.append("many of its pixels are saturated or far outside the trained range (another gain?)")
+        return Verdict("failed", tuple(problems), figures)
 
     residuals = measure_residuals(model, windows, reference.direct.covariance)
     if residuals is None or residuals.blocks.pixels.sum() < MIN_PIXELS:
