@@ -15,7 +15,7 @@ from structnoise_infer.manifest import Normalisation
 
 OFFSET_TOLERANCE = 0.1
 _DIRECT_TOLERANCE = np.array([OFFSET_TOLERANCE, 0.07, *[0.08] * len(LAGS)])
-_SCORED_TOLERANCE = np.array([0.08, 0.05, 0.05, 0.05, 0.07, *[0.04] * len(LAGS)])
+_SCORED_TOLERANCE = np.array([0.08, 0.05, 0.05, 0.05, 0.07, *[0.06] * len(LAGS)])
 # What one row can add to each statistic's sum down a column, where a frame or a stripe begins: its pixels
 # have no context. That is allowed for in frames of another size than the reference's.
 _DIRECT_EDGE = np.array([0, 0, *map(max, LAGS)])

@@ -13,6 +13,7 @@ _LEAST_RMS = 0.065
 _NARROW = 0.15
 # In cycles per pixel. These cover the drift of a real laser scanner's ripple.
 _WANDER, _WANDER_PER_PITCH = 0.02, 4.0
+_GATHERED = 1.5
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,8 @@ def _wander(spectrum: Array, frequencies: Array) -> Array:
     for step in range(1, len(frequencies) // 2):
         moved = np.maximum(np.roll(lines, 1, axis=0), np.roll(lines, -1, axis=0))
         lines = np.maximum(lines, moved * (step <= reach))
-    return lines
+    # A line that drifts far was also spread out during the calibration, and is higher in a single frame.
+    return np.asarray(lines * np.minimum(reach / reach.min(), _GATHERED))
 
 
 def _draws(one: Direct, other: Direct, narrow: Array) -> Array:
