@@ -22,7 +22,7 @@ def latent_keys(seed: int, plane: int, samples: range, latents: int, window: Box
     def along(axis: int) -> Array:
         positions = np.arange(window[axis].start, window[axis].stop, FINEST_STRIDE, dtype=np.uint64)
         keys = _mix(state + (positions * np.uint64(2) + np.uint64(axis))) >> np.uint64(64 - TABLE_BITS)
-        return keys.astype(np.int32)
+        return np.asarray(keys, np.int32)
 
     return along(0), along(1)
 

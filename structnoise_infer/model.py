@@ -69,7 +69,10 @@ class Model:
         norm = self.manifest.normalisation
         with np.errstate(over="ignore"):
             centred = values - np.float32(norm.offset + norm.level)
-            return (centred if pattern is None else centred - pattern[box]) / np.float32(norm.scale)
+            if pattern is not None:
+                centred -= pattern[box]
+            centred /= norm.scale
+        return np.asarray(centred, np.float32)
 
     def encode(self, window: Float32, outputs: list[str]) -> dict[str, Resident]:
         """Run the encoder on a standardised window, padded to the stride. NaN counts as outside the image."""

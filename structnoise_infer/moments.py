@@ -35,7 +35,8 @@ class Sums:
     def moments(self) -> tuple[Float32, Float32]:
         """The deviations' mean, and their unbiased variance, which is 0 for a single one."""
         mean = self.total / np.float32(self.count)
-        return mean, np.maximum(self.squares - self.total * mean, 0) / np.float32(max(self.count - 1, 1))
+        spread = np.maximum(self.squares - self.total * mean, 0) / max(self.count - 1, 1)
+        return np.asarray(mean, np.float32), np.asarray(spread, np.float32)
 
 
 def combine(one_pass: Estimate, sums: Sums, blend: Blend) -> Estimate:

@@ -58,7 +58,8 @@ def _pieces(
 
 def _crop(array: Array, box: Box, full_height: int) -> Array:
     step = full_height // array.shape[-2]
-    return np.ascontiguousarray(array[..., *(slice(span.start // step, span.stop // step) for span in box)])
+    rows, columns = (slice(span.start // step, span.stop // step) for span in box)
+    return np.ascontiguousarray(array[..., rows, columns])
 
 
 def _decode(

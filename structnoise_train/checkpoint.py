@@ -33,3 +33,11 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
     if content["format_version"] > FORMAT_VERSION:
         raise InputError(f"{path}: written by a newer structnoise. Upgrade to read it.")
     return content
+
+
+def load_noise_model(path: Path) -> dict[str, Any]:
+    """What `train_noise` wrote: config, weights, offset, scale and darks."""
+    content = load_checkpoint(path)
+    if "darks" not in content:
+        raise InputError(f"{path}: not a noise model. Give the file that `train-noise` wrote.")
+    return content

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from structnoise_infer.arrays import Float32
+from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.errors import InputError
 from structnoise_infer.manifest import Normalisation
 from structnoise_train.detector import TRANSFORMS, Detector
@@ -45,15 +45,12 @@ class Frames:
         count, batch = -(-pixels // side**2), max(1, 2**16 // side**2)
         return [self.crops(rng, min(batch, count - first), side) for first in range(0, count, batch)]
 
-    def unturned(self) -> "Frames":
-        return Frames(self.planes, ["identity"], self.device)
-
 
 @dataclass(frozen=True)
 class Split:
     """Every plane, and the disjoint parts to train and to validate on."""
 
-    planes: Sequence[Float32]
+    all: Frames
     train: Frames
     held: Frames
 
@@ -117,11 +114,11 @@ def prepare_data(
     )
 
 
-def _sample(planes: Sequence[Float32], what: str) -> Float32:
+def _sample(planes: Sequence[Float32], what: str) -> Array:
     # An odd step does not lock on to the columns of frames whose width is a power of two.
     step = sum(plane.size for plane in planes) // 2**22 | 1
     values = np.concatenate([plane.ravel()[::step] for plane in planes])
-    present = values[np.isfinite(values)].astype(np.float64)
+    present: Array = values[np.isfinite(values)].astype(np.float64)
     if len(present) < len(values) / 2:
         raise InputError(f"most pixels of the {what} are NaN, infinite or saturated.")
     if present.min() == present.max():
@@ -146,4 +143,4 @@ def _split(
                 f"{len(planes)} planes of {len(last)} rows are too few to train and validate on."
             )
         train, held = [*planes[:-1], last[:-rows]], [last[-rows:]]
-    return Split(planes, Frames(train, turns, device), Frames(held, turns, device))
+    return Split(*(Frames(part, turns, device) for part in (planes, train, held)))

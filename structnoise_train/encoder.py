@@ -76,7 +76,7 @@ class Encoder(nn.Module):
         """Take over the noise model's filter, and scale the inputs and outputs to these images."""
         self.whitener.load_state_dict(whitener.state_dict())
         powers = torch.stack(
-            [masked_mean(view.square(), mask) for view in self._views(images, mask).split(1, 1)]
+            [masked_mean(view.square(), mask) for view in self._views(images, mask).chunk(_VIEWS, 1)]
         )
         self.view_gains.copy_(powers.rsqrt().view_as(self.view_gains))
         self.noise_sd.fill_(noise_sd)

@@ -68,7 +68,7 @@ def claim(out: Path, overwrite: bool) -> None:
 def freeze(trained: Trained, out: Path) -> Model:
     """Calibrate, export and write the model. Return it as it loads from `out`, on the CPU."""
     data, ladder, recipe = trained.data, trained.ladder, trained.state.recipe
-    blend, _ = calibrate(ladder, data, trained.images, recipe.config.refine, recipe.seed)
+    blend = calibrate(ladder, data, trained.images, recipe.config.refine, recipe.seed)
     stride = ladder.encoder.stride
     halos = (ladder.encoder.halo + ladder.decoder.halo, ladder.decoder.halo)
     halo, decoder_halo = (min(round_up(reach, stride), _MAX_HALO) for reach in halos)
@@ -78,8 +78,8 @@ def freeze(trained: Trained, out: Path) -> Model:
         geometry=Geometry(stride, halo, decoder_halo, sum(ladder.decoder.latents)),
         blend=blend,
         training=Training(
-            images=_describe(trained.images.planes),
-            calibration=_describe(data.darks.planes),
+            images=_describe(trained.images.all.planes),
+            calibration=_describe(data.darks.all.planes),
             preset=recipe.config.name,
             noise_model=recipe.config.noise.kind,
             noise_nll=round(held_out_nll(trained.noise, data.darks.held), 4),
@@ -92,7 +92,7 @@ def freeze(trained: Trained, out: Path) -> Model:
         notes=trained.state.notes,
     )
     detector: dict[str, Array] = {
-        "interpolator": fit_interpolator(trained.images.planes, np.random.default_rng(0))
+        "interpolator": fit_interpolator(trained.images.all.planes, np.random.default_rng(0))
     }
     if data.detector.pattern is not None:
         detector["pattern"] = data.detector.pattern
@@ -103,8 +103,8 @@ def freeze(trained: Trained, out: Path) -> Model:
     reference = build_reference(
         draft,
         data.in_input_units(data.darks.held.planes, 0),
-        data.in_input_units(_spread(trained.images.planes), data.norm.level),
-        all_darks=data.in_input_units(_spread(data.darks.planes), 0),
+        data.in_input_units(_spread(trained.images.all.planes), data.norm.level),
+        all_darks=data.in_input_units(_spread(data.darks.all.planes), 0),
     )
     files = files | {REFERENCE: pack_arrays(reference), EXAMPLE: pack_arrays(make_example(draft))}
     with publishing(out) as partial:
@@ -129,11 +129,11 @@ def _describe(planes: Sequence[Float32]) -> str:
 def _card(manifest: Manifest, has_pattern: bool) -> str:
     norm, training = manifest.normalisation, manifest.training
     facts = {
-        "noisy images": f"{training.images}, with values from {norm.low:.4g} to {norm.high:.4g} above the offset",
-        "calibration frames": f"{training.calibration}, with offset {norm.offset:.4g} and sd {norm.scale:.4g}",
+        "noisy images": f"{training.images}, from {norm.low:.4g} to {norm.high:.4g} above the offset",
+        "calibration frames": f"{training.calibration}, offset {norm.offset:.4g} and sd {norm.scale:.4g}",
         "shot noise": f"gain {norm.gain:.4g}" if norm.gain else "none",
         "fixed pattern": "removed" if has_pattern else "none",
-        "noise model": f"{training.noise_model}; held-out NLL {training.noise_nll} nats per standardised pixel",
+        "noise model": f"{training.noise_model}; held-out NLL {training.noise_nll} nats a pixel",
         "training": f"preset {training.preset}, {training.steps} steps, {training.minutes} minutes on "
         f"{training.device}, seed {training.seed}",
     }

@@ -37,13 +37,6 @@ class Ladder(nn.Module):
             signal, divergences = self.decoder(self.decoder.contexts(features), normals)
         return signal[..., : size[-2], : size[-1]], divergences
 
-    @torch.no_grad()
-    def plausible(self, image: Tensor, mask: Tensor) -> Tensor:
-        """The one-pass estimate plus one draw of the posterior's spread: a signal with some of its texture."""
-        encoded = self.encode(image, mask)
-        first, second = (self.sample(encoded.features, image.shape)[0] for _ in range(2))
-        return encoded.estimate + (first - second) * 0.5**0.5
-
 
 def _precision(like: Tensor) -> torch.autocast:
     mixed = like.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)

@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 
 from structnoise_train.config import Config
-from structnoise_train.data import Data, Frames, Split
+from structnoise_train.data import Data, Split
 from structnoise_train.ladder import Ladder
 from structnoise_train.noise.base import NoiseModel, masked_mean
-from structnoise_train.pairs import add_noise, plausible_signals, vary
+from structnoise_train.pairs import Pairs
+from structnoise_train.spectra import apply_filter, periodogram, quietest_turn
 
-_PROBE = 0.4
-_PAIR_WEIGHT, _ELBO_WEIGHT, _ELBO_EVERY = 1.0, 0.5, 3
+_PROBE, _QUIET_MARGIN = 0.45, 1.5
+_PAIR_WEIGHT, _ELBO_WEIGHT, _ELBO_EVERY = 0.2, 0.3, 4
 _HEAD_WEIGHT = 0.1
 _PAIRS_FROM, _KL_WARM_UP = 0.08, 0.2
 _SIGNAL_PIXELS, _VALIDATION_PIXELS = (2**17, 2**22), 2**17
@@ -31,23 +32,26 @@ class LadderTask:
         self.side = min(schedule.crop, images.train.side, data.darks.train.side)
         self.batch = max(1, schedule.batch * schedule.crop**2 // self.side**2)
         self.epoch_steps = max(1, images.train.pixels // (self.batch * self.side**2))
-        self.darks = Frames(data.darks.planes, data.darks.train.turns, images.train.device)
-        self.signals: Frames | None = None
+        self.pairs: Pairs | None = None
         self.pixels_seen = 0
 
         torch.manual_seed(seed)
         self.network = Ladder(config.ladder).to(images.train.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        crops, mask = images.train.crops(np.random.default_rng(seed), 2**20 // self.side**2, self.side)
+        rng = np.random.default_rng(seed)
+        crops, mask = images.train.crops(rng, 2**20 // self.side**2, self.side)
         shot = masked_mean(data.shot(crops), mask)
         self.typical_variance = float(noise.typical_sd(shot).square())
+        self.pair_error = noise.typical_sd(shot).square()
         self.network.encoder.prepare(noise.whitener, crops, mask, float(1 + shot) ** 0.5)
         self.network.decoder.signal_sd.copy_(masked_mean(crops.square(), mask).sqrt())
+        power = periodogram(data.darks.all.crops(rng, 2**22 // self.side**2, self.side)[0], self.side) + shot
+        self.quiet = (_QUIET_MARGIN * quietest_turn(power) / power).nan_to_num(1).clamp(max=1)
 
     def renew(self, averaged: Ladder, done: float, rng: np.random.Generator) -> None:
         if self.config.refine and done >= _PAIRS_FROM:
             # No more than a short round can use, since each pixel costs a pass of its own.
             pixels = int(np.clip(self.pixels_seen // 3, *_SIGNAL_PIXELS))
-            self.signals = plausible_signals(averaged, self.images.train, rng, pixels)
+            self.pairs = Pairs(averaged, self.data, self.images.train, rng, pixels)
         self.pixels_seen = 0
 
     def loss(self, step: int, done: float, rng: np.random.Generator) -> tuple[Tensor, dict[str, Tensor]]:
@@ -65,22 +69,25 @@ class LadderTask:
 
         probe, probed = self._probe(image)
         inputs, masks = probed, mask
-        if self.signals is not None:
-            truth, present = self.signals.crops(rng, self.batch, self.side)
-            truth = vary(self.data, truth, rng)
-            noisy, recorded = add_noise(self.data, truth, self.darks, rng)
-            present = present * recorded * edge
+        if self.pairs is not None:
+            noisy, truth, present = self.pairs.draw(rng, self.batch, self.side)
+            present = present * edge
             inputs, masks = torch.cat([probed, noisy]), torch.cat([mask, present])
         encoded = self.network.encode(inputs, masks)
         real, made_up = slice(self.batch), slice(self.batch, None)
 
-        loss = risk = self._risk(image, mask, probe, encoded.estimate[real])
+        estimate = encoded.estimate[real]
+        if self.pairs is not None:
+            # Where a turn leads to a quieter direction, pairs teach in place of the risk. In loud directions
+            # the risk rewards keeping any noise that the noise model does not know perfectly.
+            estimate = estimate.detach() + apply_filter(estimate - estimate.detach(), self.quiet)
+        loss = risk = self._risk(image, mask, probe, estimate)
         figures = {"risk": risk}
-        if self.signals is not None:
+        if self.pairs is not None:
             error = (encoded.estimate[made_up] - truth).square()
             variance = self.network.variance([encoded.features[0][made_up]], image.shape)
             figures["pair_error"] = masked_mean(error, present)
-            loss = loss + _PAIR_WEIGHT * figures["pair_error"] / self.typical_variance
+            loss = loss + _PAIR_WEIGHT * self._relative(figures["pair_error"])
             loss = loss + _HEAD_WEIGHT * _variance_loss(error, variance, present)
         if step % _ELBO_EVERY == 0:
             features = [level[real] for level in encoded.features]
@@ -117,6 +124,11 @@ class LadderTask:
         terms = {f"kl_{level + 1}": kl.sum() / pixels for level, kl in enumerate(divergences)}
         bound = nll + kl_weight * divergences.clamp(min=self.config.free_bits).sum() / pixels
         return bound, sample, {"reconstruction": nll, **terms}
+
+    def _relative(self, error: Tensor) -> Tensor:
+        """The error over its running mean, so that pairs weigh the same on easy and on hard data."""
+        self.pair_error = self.pair_error.lerp(error.detach().where(error.isfinite(), self.pair_error), 0.02)
+        return error / self.pair_error
 
     def _probe(self, image: Tensor) -> tuple[Tensor, Tensor]:
         """A white probe, divided by its variance, and the image with the probe added."""

@@ -23,8 +23,8 @@ Network = TypeVar("Network", bound=nn.Module)
 _SAVE_SECONDS = 30.0
 _ROUNDS = 12
 _MAX_SKIPS = 25
-_MUON_RATE, _WEIGHT_DECAY = 4.0, 0.1
-# Validation is noisy and does not score everything that training improves, so a near tie goes to later weights.
+_MUON_RATE, _WEIGHT_DECAY = 4.0, 0.06
+# Validation is noisy and does not score all that training improves, so a near tie goes to later weights.
 _TIE = 0.003
 
 

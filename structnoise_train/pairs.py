@@ -1,50 +1,85 @@
-"""Made-up training pairs: the denoiser's own results, turned, under the real noise of the darks.
+"""Made-up training pairs: the denoiser's own results, turned and shrunk, under the detector's real noise.
 
 Noise that runs along one direction hides the signal's share of that direction in every noisy image.
 Turning a result moves well-measured signal into it, so these pairs teach what no likelihood can.
+Shrinking it restores the fine detail that denoising has smoothed.
 """
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from structnoise_train.data import ALL_TURNS, Data, Frames
 from structnoise_train.ladder import Ladder
 
-_FLAT_SHARE, _SPOT_SHARE, _SPOTS = 0.02, 0.04, 4
-_CONTRAST_SD = 0.15
+_WARPED_SHARE, _MAX_SHRINK = 0.6, 1.5
+_RESIDUAL_SHARE = 0.3
+_FLAT_SHARE, _SPOT_SHARE, _SPOTS = 0.02, 0.1, 5
+_CONTRAST_SD = 0.1
 
 
-def plausible_signals(ladder: Ladder, images: Frames, rng: np.random.Generator, pixels: int) -> Frames:
-    """Signals that could lie behind about `pixels` of the noisy images."""
-    planes = [
-        plane
-        for image, mask in images.patches(rng, pixels, 256)
-        for plane in ladder.plausible(image, mask).masked_fill(mask == 0, torch.nan)[:, 0].cpu().numpy()
-    ]
-    return Frames(planes, ALL_TURNS, images.device)
+class Pairs:
+    """A source of pairs, from what `ladder` makes of about `pixels` of the noisy images."""
+
+    @torch.no_grad()
+    def __init__(
+        self, ladder: Ladder, data: Data, images: Frames, rng: np.random.Generator, pixels: int
+    ) -> None:
+        self.data = data
+        signals, residuals = [], []
+        for image, mask in images.patches(rng, pixels, 256):
+            estimate = ladder.encode(image, mask).estimate.masked_fill(mask == 0, torch.nan)
+            signals += list(estimate[:, 0].cpu().numpy())
+            residuals += list((image - estimate)[:, 0].cpu().numpy())
+        self.signals = Frames(signals, ALL_TURNS, images.device)
+        self.residuals = Frames(residuals, images.turns, images.device)
+
+    def draw(self, rng: np.random.Generator, count: int, side: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Noisy crops, their truth, and their mask."""
+        warped = rng.random() < _WARPED_SHARE
+        truth, mask = self._warped(rng, count, side) if warped else self.signals.crops(rng, count, side)
+        truth = self._varied(truth, rng)
+        # Real noise drifts between the darks and the images. If pairs had only the darks' noise, the network
+        # could tell them from real images, and keep there what it removes here. A residual holds the shot
+        # noise of its own signal, though, so it serves only where there is none.
+        from_images = not self.data.norm.gain and rng.random() < _RESIDUAL_SHARE
+        noisy, recorded = add_noise(
+            self.data, truth, self.residuals if from_images else self.data.darks.all, rng
+        )
+        return noisy, truth, mask * recorded
+
+    def _warped(self, rng: np.random.Generator, count: int, side: int) -> tuple[Tensor, Tensor]:
+        source = min(2 * side, self.signals.side)
+        angle, reach = rng.uniform(0, 2 * np.pi, count), rng.uniform(1, _MAX_SHRINK, count) * side / source
+        cos, sin, zero = reach * np.cos(angle), reach * np.sin(angle), np.zeros(count)
+        planes = torch.cat(self.signals.crops(rng, count, source), 1)
+        matrices = torch.from_numpy(np.array([[cos, -sin, zero], [sin, cos, zero]])).permute(2, 0, 1)
+        grid = F.affine_grid(matrices.to(planes), [count, 2, side, side], align_corners=False)
+        truth, mask = F.grid_sample(planes, grid, "bicubic", "reflection", align_corners=False).chunk(2, 1)
+        return truth, ((mask - 1).abs() < 0.01).float()
+
+    def _varied(self, signal: Tensor, rng: np.random.Generator) -> Tensor:
+        """Change the contrast, and now and then give an empty field or bright spots.
+
+        The training images may have neither, but the denoiser must leave the one flat and keep the other.
+        """
+        side = signal.shape[-1]
+        signal = signal * torch.from_numpy(rng.lognormal(0, _CONTRAST_SD, (len(signal), 1, 1, 1))).to(signal)
+        axis = torch.arange(side, device=signal.device)
+        for crop, kind in zip(signal, rng.random(len(signal)), strict=True):
+            if kind < _FLAT_SHARE:
+                crop.fill_(float(crop.flatten()[rng.integers(side**2)]))
+            elif kind < _FLAT_SHARE + _SPOT_SHARE:
+                for y, x, width, height in rng.random((max(1, _SPOTS * side**2 // 64**2), 4)):
+                    distance = (axis[:, None] - y * side).square() + (axis - x * side).square()
+                    crop += (
+                        height * self.data.norm.limits[1] * (-distance / (2 * (0.5 + 2 * width) ** 2)).exp()
+                    )
+        return signal
 
 
 def add_noise(data: Data, signal: Tensor, darks: Frames, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     """The signal as the detector would record it, and the mask of the darks that were used."""
     noise, mask = darks.crops(rng, len(signal), signal.shape[-1])
     return signal + noise + data.shot_noise(signal), mask
-
-
-def vary(data: Data, signal: Tensor, rng: np.random.Generator) -> Tensor:
-    """Change the contrast, and now and then give an empty field or bright spots.
-
-    The training images may have neither, but the denoiser must leave the one flat and keep the other.
-    """
-    norm, side = data.norm, signal.shape[-1]
-    contrast = rng.lognormal(0, _CONTRAST_SD, (len(signal), 1, 1, 1))
-    signal = signal * torch.from_numpy(contrast).to(signal)
-    axis = torch.arange(side, device=signal.device)
-    for crop, kind in zip(signal, rng.random(len(signal)), strict=True):
-        if kind < _FLAT_SHARE:
-            crop.fill_(float(crop.flatten()[rng.integers(side**2)]))
-        elif kind < _FLAT_SHARE + _SPOT_SHARE:
-            for y, x, width, height in rng.random((_SPOTS, 4)):
-                distance = (axis[:, None] - y * side).square() + (axis - x * side).square()
-                crop += height * norm.limits[1] * torch.exp(-distance / (2 * (0.4 + 1.8 * width) ** 2))
-    return signal

@@ -15,7 +15,7 @@ from structnoise_infer.arrays import Float32
 from structnoise_infer.errors import DeviceError, InputError, OutputError, UsageError
 from structnoise_infer.publishing import publishing, remove
 from structnoise_infer.runtime import parse_device
-from structnoise_train.checkpoint import load_checkpoint
+from structnoise_train.checkpoint import load_noise_model
 from structnoise_train.config import Config
 from structnoise_train.data import Data, prepare_data
 from structnoise_train.detector import survey
@@ -51,7 +51,7 @@ class State(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class RunFolder:
-    """`<out>.run`, beside the model. It holds the user's images in its report, so it is not part of the model."""
+    """`<out>.run`, beside the model. Its report shows the user's images, so it is no part of the model."""
 
     path: Path
 
@@ -94,7 +94,7 @@ class RunFolder:
             resumed = same and not earlier.exported
             if not (resumed or overwrite):
                 raise OutputError(
-                    f"{self.path}: holds {'a finished run' if same else 'a run with other data or settings'}. "
+                    f"{self.path}: holds a {'finished run' if same else 'run of other data or settings'}. "
                     "Choose another --out, or replace it with --overwrite."
                 )
         if not resumed:
@@ -132,10 +132,7 @@ def choose_device(device: str) -> torch.device:
 def read_darks(recipe: Recipe) -> list[Float32]:
     if recipe.noise_model is None:
         return _read(recipe, recipe.calibration, MAX_DARK_PIXELS)
-    saved = load_checkpoint(Path(recipe.noise_model))
-    if "darks" not in saved:
-        raise InputError(f"{recipe.noise_model}: not a noise model. Give the file that `train-noise` wrote.")
-    return [plane.numpy() for plane in saved["darks"]]
+    return [plane.numpy() for plane in load_noise_model(Path(recipe.noise_model))["darks"]]
 
 
 def load_data(recipe: Recipe, device: torch.device) -> tuple[Data, str]:

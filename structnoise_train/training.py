@@ -6,25 +6,27 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import torch
 
+from structnoise_infer.arrays import Float32
 from structnoise_infer.errors import InputError, OutputError, UsageError
 from structnoise_infer.manifest import Manifest
-from structnoise_train.checkpoint import load_checkpoint, save_checkpoint
-from structnoise_train.config import PRESETS, Config
+from structnoise_train.checkpoint import load_noise_model, save_checkpoint
+from structnoise_train.config import PRESETS, Config, NoiseConfig
 from structnoise_train.data import Data
 from structnoise_train.freezing import Trained, claim, freeze
 from structnoise_train.ladder import Ladder
 from structnoise_train.ladder_task import LadderTask
 from structnoise_train.loop import Trainer
-from structnoise_train.noise import NoiseModel
+from structnoise_train.noise import NoiseModel, build_noise_model
 from structnoise_train.noise_task import NoiseTask, held_out_nll
 from structnoise_train.run import Recipe, RunFolder, State, absolute, choose_device, load_data, read_darks
 from structnoise_train.training_report import write_report
 
 Paths = str | Path | Iterable[str | Path]
 MAX_MINUTES = 30 * 24 * 60
-_NOISE_SHARE = 0.14
+_NOISE_SHARE = 0.12
 # Calibration, export and the report take about this long, plus the time of so many training steps.
 _FINISH_SECONDS, _FINISH_STEPS = 25, 400
 
@@ -137,7 +139,7 @@ def train_noise(
     """
     started, total = time.monotonic(), _seconds(minutes)
     observer, out = observer or Observer(), Path(out).resolve()
-    if out.exists() and not (overwrite and "darks" in load_checkpoint(out)):
+    if out.exists() and not (overwrite and load_noise_model(out)):
         raise OutputError(f"{out}: exists. Choose another --out, or replace a noise model with --overwrite.")
     recipe = Recipe(calibration=absolute(calibration), channel=channel, axes=axes, config=config, seed=seed)
     folder = RunFolder.beside(out)
@@ -153,9 +155,18 @@ def train_noise(
     )
     folder.write_log({"noise": noise.record})
     content = {"config": msgspec.to_builtins(config.noise), "weights": noise.result().state_dict()}
+    content |= {"offset": data.norm.offset, "scale": data.norm.scale}
     save_checkpoint(out, content | {"darks": [torch.from_numpy(plane) for plane in read_darks(recipe)]})
     folder.write(msgspec.structs.replace(state, exported=True))
     return held_out_nll(noise.result(), data.darks.held)
+
+
+def draw_noise(noise_model: str | Path, shape: tuple[int, int, int], *, seed: int = 0) -> Float32:
+    """(frames, H, W) made-up darks from a `train_noise` file, in input units and without a fixed pattern."""
+    saved = load_noise_model(Path(noise_model))
+    model = build_noise_model(msgspec.convert(saved["config"], NoiseConfig))
+    model.load_state_dict(saved["weights"])
+    return np.asarray(model.sample(*shape, seed)[:, 0] * saved["scale"] + saved["offset"], np.float32)
 
 
 def export(run: str | Path, *, out: str | Path, device: str = "auto", overwrite: bool = False) -> Outcome:
@@ -190,7 +201,7 @@ def _begin(
     norm = data.norm
     observer.note(
         f"Detector: offset {norm.offset:.4g}, noise sd {norm.scale:.4g}, shot-noise gain {norm.gain:.4g}, "
-        f"{'no' if data.detector.pattern is None else 'a'} fixed pattern. Training on {data.darks.train.device}."
+        f"{'no' if data.detector.pattern is None else 'a'} fixed pattern. Device: {data.darks.all.device}."
     )
     for note in data.detector.notes:
         observer.note(note)
@@ -209,7 +220,7 @@ def _ladder_trainer(recipe: Recipe, data: Data, noise: NoiseModel, folder: RunFo
 
 
 def _adopt(noise: Trainer[NoiseModel], path: Path, recipe: Recipe, data: Data, observer: Observer) -> None:
-    saved = load_checkpoint(path)
+    saved = load_noise_model(path)
     if saved["config"] != msgspec.to_builtins(recipe.config.noise):
         raise UsageError(f"{path}: was trained with another --preset or --noise. Give the same ones here.")
     if data.norm.gain:

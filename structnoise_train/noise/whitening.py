@@ -57,16 +57,15 @@ class Whitener(nn.Module):
 
     def by_convolution(self, planes: Tensor, transpose: bool) -> Tensor:
         """The same filter, as three small convolutions that together hold every tap."""
-        patch, row = self.kernel[: PATCH + 1, : 2 * PATCH + 1], self.kernel[:1, 2 * PATCH + 1 :]
-        column = self.kernel[PATCH + 1 :, PATCH : PATCH + 1]
-        total = torch.zeros_like(planes)
-        for part, (left, right, top, bottom) in (
-            (patch, (PATCH, PATCH, PATCH, 0)),
-            (row, (LINE, -PATCH - 1, 0, 0)),
-            (column, (0, 0, LINE, -PATCH - 1)),
+        row, column = self.kernel[:1, PATCH:], F.pad(self.kernel[1:, PATCH : PATCH + 1], (0, 0, 1, 0))
+        off_centre = torch.arange(2 * PATCH + 1, device=planes.device) != PATCH
+        patch = F.pad(self.kernel[1 : PATCH + 1, : 2 * PATCH + 1] * off_centre, (0, 0, 1, 0))
+        filtered = []
+        for part, (left, right, top) in (
+            (patch, (PATCH, PATCH, PATCH)),
+            (row, (LINE, 0, 0)),
+            (column, (0, 0, LINE)),
         ):
-            padding = (right, left, bottom, top) if transpose else (left, right, top, bottom)
-            total = total + F.conv2d(
-                F.pad(planes, padding), (part if transpose else part.flip(0, 1))[None, None]
-            )
-        return total
+            padded = F.pad(planes, (right, left, 0, top) if transpose else (left, right, top, 0))
+            filtered.append(F.conv2d(padded, (part if transpose else part.flip(0, 1))[None, None]))
+        return filtered[0] + filtered[1] + filtered[2]

@@ -1,0 +1,73 @@
+"""Train with the defaults on each set, denoise its test images, and print the scores as a table.
+
+    python benchmarks/quality.py SETS/scmos SETS/ct --out RUNS --minutes 10
+
+A model that is already in RUNS is scored without training it again.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import tifffile
+
+from structnoise_infer import Denoised, Settings, denoise
+from structnoise_train.config import PRESETS, Config
+from structnoise_train.evaluate import score
+from structnoise_train.training import train
+
+COLUMNS = ("psnr", "ssim", "slope", "bias", "variance_ratio", "coverage90", "sharpness")
+
+
+def trained(
+    folder: Path, model: Path, minutes: float, config: Config = PRESETS["compact"], seed: int = 0
+) -> Path:
+    if not model.exists():
+        calibration = folder / "calibration.tif"
+        train(
+            folder / "train.tif",
+            calibration=calibration,
+            out=model,
+            minutes=minutes,
+            config=config,
+            seed=seed,
+        )
+    return model
+
+
+def denoised(folder: Path, model: Path, settings: Settings) -> Denoised:
+    return denoise(tifffile.imread(folder / "test.tif"), model=model, settings=settings, allow_mismatch=True)
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    made = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    made.add_argument("sets", type=Path, nargs="+")
+    made.add_argument("--out", type=Path, required=True)
+    made.add_argument("--minutes", type=float, default=10)
+    return made
+
+
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(row)} |")
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--seed", type=int, default=0)
+    options.add_argument("--samples", type=int, nargs="+", default=[100, 0], help="0 is --fast")
+    arguments = options.parse_args()
+    rows = []
+    for folder in arguments.sets:
+        model = trained(folder, arguments.out / folder.name, arguments.minutes, seed=arguments.seed)
+        truth = tifffile.imread(folder / "truth.tif").astype(np.float64)
+        for count in arguments.samples:
+            result = denoised(folder, model, Settings(samples=count) if count else Settings(fast=True))
+            scores = score(result.mean, result.variance, truth)
+            figures = [f"{getattr(scores, name):.{2 if name == 'psnr' else 3}f}" for name in COLUMNS]
+            rows.append([folder.name, str(count or "fast"), *figures, result.verdict.status])
+    print_table(["set", "K", *COLUMNS, "fit check"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,135 @@
+"""Tiles, latent keys and moments, with the built-in model."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from structnoise_infer import Settings, UsageError, denoise, planes, sampling
+from structnoise_infer.latents import TABLE_BITS, latent_keys
+from structnoise_infer.manifest import Blend
+from structnoise_infer.moments import Estimate, Sums, combine
+from structnoise_infer.runtime import DeviceMemoryError
+from structnoise_infer.synthetic import scmos_noise, tissue
+from structnoise_infer.tiling import Tile, extent, tiles, whole
+
+
+def scan(shape, seed=0):
+    rng = np.random.default_rng(seed)
+    clean = tissue(rng, shape)
+    return clean, clean + scmos_noise(rng, shape)
+
+
+def run(model, image, **settings):
+    return denoise(image, model=model, settings=Settings(**settings), allow_mismatch=True)
+
+
+@given(
+    shape=st.tuples(st.integers(1, 300), st.integers(1, 300)),
+    size=st.integers(8, 200),
+    halo=st.integers(0, 70),
+    stride=st.sampled_from([1, 4, 16]),
+)
+def test_tiles_cover_a_plane_once_with_aligned_context(shape, size, halo, stride):
+    covered = np.zeros(shape, int)
+    for tile in tiles(whole(shape), shape, size, halo, stride):
+        covered[tile.window][tile.inner] += 1
+        assert max(extent(tile.core)) <= size
+        for core, window, length in zip(tile.core, tile.window, shape, strict=True):
+            assert window.start % stride == 0
+            assert window.start <= max(0, core.start - halo)
+            assert min(length, core.stop + halo) <= window.stop <= length
+    assert (covered == 1).all()
+
+
+@given(seed=st.integers(0, 2**63 - 1), top=st.integers(0, 40), first=st.integers(0, 5))
+def test_keys_depend_on_position_and_sample_not_on_window_or_batch(seed, top, first):
+    rows, columns = latent_keys(seed, 2, range(8), 3, (slice(0, 128), slice(0, 32)))
+    part = latent_keys(seed, 2, range(first, 8), 3, (slice(2 * top, 128), slice(16, 32)))
+    assert np.array_equal(part[0], rows[first:, :, top:])
+    assert np.array_equal(part[1], columns[first:, :, 8:])
+    assert 0 <= rows.min() <= rows.max() < 2**TABLE_BITS
+
+
+def test_samples_planes_and_seeds_are_uncorrelated(model):
+    _, noisy = scan((160, 160))
+    stack = np.stack([noisy, noisy])
+    deviations = []
+    for seed in (0, 1):
+        result = run(model, stack, samples=48, save_samples=2, seed=seed)
+        deviations += list(((result.samples - result.mean) / np.sqrt(result.variance)).reshape(4, -1))
+    correlation = np.corrcoef(deviations) - np.eye(8)
+    assert np.abs(correlation).max() < 0.08
+
+
+def test_a_result_depends_on_neither_tile_nor_batch(model, monkeypatch):
+    """A ramp under stripes that run the whole length, on a plane that is longer than the halo both ways."""
+    rng = np.random.default_rng(0)
+    image = np.linspace(-1, 2, 701)[:, None] + rng.normal(size=530) + 0.3 * rng.normal(size=(701, 530))
+    at_once = run(model, image, samples=3)
+    monkeypatch.setattr(sampling, "_CPU_BATCH_PIXELS", 2**30)
+    monkeypatch.setattr(sampling, "_CPU_PIECE", 100)
+    tiled = run(model, image, samples=3, tile=250)
+    assert np.abs(tiled.mean - at_once.mean).max() < 1e-4
+    assert np.abs(tiled.variance - at_once.variance).max() < 1e-4
+
+
+def test_saved_samples_have_the_written_mean_and_variance(model):
+    result = run(model, scan((40, 56))[1], samples=12, save_samples=12)
+    assert np.allclose(result.samples.mean(0), result.mean, atol=1e-4)
+    assert np.allclose(result.samples.var(0, ddof=1), result.variance, rtol=1e-2)
+
+
+@pytest.mark.parametrize("settings", [{"fast": True}, {"samples": 1}, {"samples": 2}, {"samples": 30}])
+def test_the_error_falls_and_the_variance_is_usable_at_any_k(model, settings):
+    clean, noisy = scan((192, 192))
+    result = run(model, noisy, **settings)
+    error = (result.mean + result.offsets[0] - clean) ** 2
+    assert error.mean() < 0.1 * np.mean((noisy - clean) ** 2)
+    assert 0.5 < result.variance.mean() / error.mean() < 2.5
+    assert np.mean(error < 1.645**2 * result.variance) > 0.8
+
+
+@given(count=st.integers(2, 40), weight=st.floats(0, 1))
+def test_sums_give_the_moments_and_a_positive_variance(count, weight):
+    deviations = np.random.default_rng(count).normal(0.2, 0.5, (count, 3, 4)).astype(np.float32)
+    sums = Sums(count, deviations.sum(0), (deviations**2).sum(0))
+    shift, spread = sums.moments()
+    assert np.allclose(shift, deviations.mean(0), atol=1e-5)
+    assert np.allclose(spread, deviations.var(0, ddof=1), atol=1e-5)
+    one_pass = Estimate(np.zeros((3, 4), np.float32), np.full((3, 4), 0.1, np.float32))
+    assert (combine(one_pass, sums, Blend(weight, weight, 1)).variance > 0).all()
+
+
+def test_the_encoder_runs_once_for_all_samples(model, monkeypatch):
+    calls, encode = [], model.encode
+    monkeypatch.setattr(model, "encode", lambda *arguments: calls.append(1) or encode(*arguments))
+    tile = Tile(whole((64, 64)), whole((64, 64)))
+    sampling.denoise_window(model, scan((64, 64))[1], tile, 0, Settings(samples=70))
+    assert len(calls) == 1
+
+
+def test_out_of_memory_retries_with_smaller_tiles(model, monkeypatch):
+    _, noisy = scan((150, 130))
+    expected = run(model, noisy, samples=2)
+
+    def cramped(model, window, tile, *rest):
+        if max(extent(tile.core)) > room:
+            raise DeviceMemoryError("full")
+        return sampling.denoise_window(model, window, tile, *rest)
+
+    monkeypatch.setattr(planes, "denoise_window", cramped)
+    room = 80
+    assert np.allclose(run(model, noisy, samples=2).mean, expected.mean, atol=1e-4)
+    room = 8
+    with pytest.raises(DeviceMemoryError):
+        run(model, noisy, samples=2)
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"samples": 0}, {"seed": -1}, {"tile": 3}, {"save_samples": 101}, {"fast": True, "save_samples": 1}],
+)
+def test_settings_out_of_range_are_refused(wrong):
+    with pytest.raises(UsageError):
+        Settings(**wrong)
