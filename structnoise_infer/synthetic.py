@@ -28,10 +28,10 @@ def tissue(rng: np.random.Generator, shape: tuple[int, int]) -> Float32:
 def scmos_noise(rng: np.random.Generator, shape: tuple[int, ...]) -> Float32:
     """Noise of shape (..., H, W): one standard normal offset per column per 64 rows, plus white of 0.3."""
     *leading, height, width = shape
-    offsets = rng.standard_normal((*leading, -(-height // _COLUMN_RUN), width), np.float32)
-    noise = _WHITE_SD * rng.standard_normal(shape, np.float32)
+    offsets = rng.standard_normal((*leading, -(-height // _COLUMN_RUN), width))
+    noise = _WHITE_SD * rng.standard_normal(shape)
     noise += offsets[..., np.arange(height) // _COLUMN_RUN, :]
-    return noise
+    return noise.astype(np.float32)
 
 
 def _distances_to_cells(

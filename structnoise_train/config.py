@@ -24,6 +24,12 @@ class Schedule(Struct, frozen=True):
     max_steps: int = 0
     patience: int = 0
     clip: float = 1.0
+    cuda_batch: int = 0
+
+    def crops(self, side: int, device: str) -> int:
+        """How many crops of this side make a batch. A GPU takes `cuda_batch`, if set, in the same time."""
+        batch = self.cuda_batch if device == "cuda" and self.cuda_batch else self.batch
+        return max(1, batch * self.crop**2 // side**2)
 
 
 class NoiseConfig(Struct, frozen=True):
@@ -52,9 +58,9 @@ class Config(Struct, frozen=True):
 
     name: str
     noise: NoiseConfig = NoiseConfig()
-    noise_schedule: Schedule = Schedule("adam", 1e-2, batch=2, max_steps=30_000, clip=0.5)
+    noise_schedule: Schedule = Schedule("adam", 1e-2, batch=2, max_steps=30_000, clip=0.5, cuda_batch=8)
     ladder: LadderConfig = LadderConfig()
-    schedule: Schedule = Schedule("muon", 2e-3, batch=2)
+    schedule: Schedule = Schedule("muon", 2e-3, batch=2, cuda_batch=8)
     free_bits: float = 0.0
     refine: bool = True
 

@@ -30,7 +30,7 @@ class LadderTask:
         self.config, self.data, self.images, self.noise = config, data, images, noise
         schedule = config.schedule
         self.side = min(schedule.crop, images.train.side, data.darks.train.side)
-        self.batch = max(1, schedule.batch * schedule.crop**2 // self.side**2)
+        self.batch = schedule.crops(self.side, images.train.device.type)
         self.epoch_steps = max(1, images.train.pixels // (self.batch * self.side**2))
         self.pairs: Pairs | None = None
         self.pixels_seen = 0

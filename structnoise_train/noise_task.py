@@ -17,7 +17,7 @@ class NoiseTask:
             data.darks.train.side, data.images.train.side if data.norm.gain and data.images else 256
         )
         self.side = min(schedule.crop, self.largest)
-        self.batch = max(1, schedule.batch * schedule.crop**2 // self.side**2)
+        self.batch = schedule.crops(self.side, data.darks.train.device.type)
         self.epoch_steps = max(1, data.darks.train.pixels // (self.batch * self.side**2))
 
         torch.manual_seed(seed)

@@ -48,7 +48,7 @@ def _ct_noise(rng: np.random.Generator, shape: tuple[int, ...]) -> Float32:
 
 def _stripes_noise(rng: np.random.Generator, shape: tuple[int, ...]) -> Float32:
     phase = rng.integers(4, size=(*shape[:-2], 1, 1))
-    lit = np.indices(shape[-2:]).sum(axis=0) % 4 == phase
+    lit = (np.indices(shape[-2:]).sum(axis=0) + phase) % 4 == 0
     return np.asarray(lit + 0.3 * rng.standard_normal(shape), np.float32)
 
 

@@ -107,7 +107,7 @@ def train(
 
     def seconds() -> float:
         record = ladder.record
-        finish = _FINISH_SECONDS + _FINISH_STEPS * record.seconds / max(record.steps, 20)
+        finish = _FINISH_SECONDS + _FINISH_STEPS * record.seconds / max(record.steps, 1)
         return max(total - before - finish, (total - before) / 2, 0.1 * total)
 
     try:

@@ -1,5 +1,6 @@
 """The statistics that a model keeps of its calibration frames and training images. It keeps no pixel."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, get_type_hints
@@ -74,6 +75,7 @@ def build_reference(
     return dict(_flatten(reference, ""))
 
 
+@functools.lru_cache(maxsize=8)
 def load_reference(model: Model) -> Reference:
     try:
         reference: Reference = _restore(Reference, model.bundle.arrays(REFERENCE), "")
