@@ -51,8 +51,9 @@ class Trial:
 
 
 Case = Callable[[Trial], Array]
-# Each with the frame sides that it is tried on, and the most pixels in its stack.
-SMALL, USUAL = ((16, 24, 32, 48, 64), 2**12), ((64, 96, 128, 200, 256), 2**18)
+# Each with the frame sides that it is tried on, and the fewest and most pixels in its stack.
+SMALL, USUAL = ((16, 24, 32, 48, 64), 0, 2**12), ((64, 96, 128, 200, 256), 0, 2**18)
+LONG = ((128,), 2**19, 2**20)
 DARKS: dict[str, Case] = {
     "fresh frames": lambda t: t.dark,
     "drift: offset 0.04 sd, gain 1.02": lambda t: 1.02 * t.dark + 0.04 * t.sd,
@@ -76,6 +77,7 @@ SCANS: dict[str, Case] = {
     "white noise of the same sd": lambda t: t.signal + t.white(),
     "no noise": lambda t: t.signal,
 }
+FITTING = {*list(DARKS)[:3], *list(SCANS)[:4]}
 
 
 class Source:
@@ -91,13 +93,16 @@ class Source:
                 dark = tifffile.imread(Path(folder) / "calibration.tif")[: len(noise)]
                 self.stacks[2] = dark - self._offset(dark.shape)
 
-    def draw(self, rng: np.random.Generator, sides: tuple[int, ...], pixels: int) -> Trial:
+    def draw(self, rng: np.random.Generator, sides: tuple[int, ...], fewest: int, most: int) -> Trial:
         side = int(rng.choice(sides))
         if self.stacks:
             side = min(side, *self.stacks[0].shape[1:])
-        frames = int(np.exp(rng.uniform(0, np.log(max(1, pixels // side**2) + 1))))
+        low, high = (max(1, pixels // side**2) for pixels in (fewest, most))
+        frames = int(np.exp(rng.uniform(np.log(low), np.log(high + 1))))
         if not self.stacks:
-            signal = np.stack([tissue(rng, (side, side)) for _ in range(frames)])
+            signal = np.resize(
+                [tissue(rng, (side, side)) for _ in range(min(frames, 4))], (frames, side, side)
+            )
             noise = scmos_noise(rng, signal.shape)
             return Trial(signal, noise, noise, np.zeros(()), self.norm.scale, (0, 0), rng)
         count, height, width = self.stacks[2].shape
@@ -114,7 +119,7 @@ class Source:
         return np.asarray(self.norm.offset + pattern)
 
 
-def measure(model: Model, folder: str, trials: int) -> dict[str, str]:
+def measure(model: Model, folder: str, trials: int, detections: int) -> dict[str, str]:
     source = Source(model, folder)
 
     def darks(values: Array, origin: tuple[int, int]) -> Verdict:
@@ -125,6 +130,7 @@ def measure(model: Model, folder: str, trials: int) -> dict[str, str]:
 
     groups = (
         ("check", darks, DARKS, USUAL),
+        ("long check", darks, {name: DARKS[name] for name in ("fresh frames", "hum along the rows")}, LONG),
         ("scan", scan, SCANS, USUAL),
         ("small scan", scan, SCANS, SMALL),
     )
@@ -134,6 +140,8 @@ def measure(model: Model, folder: str, trials: int) -> dict[str, str]:
         for seed in range(trials):
             trial = source.draw(np.random.default_rng(seed), *size)
             for name, case in cases.items():
+                if seed >= detections and name not in FITTING:
+                    continue
                 counts[name][run(case(trial) + trial.offset, trial.origin).status] += 1
         for name, found in counts.items():
             failed, unchecked = found["failed"], found["not checked"]
@@ -148,14 +156,17 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("pairs", nargs="+", metavar="MODEL[=SET]")
-    parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--trials", type=int, default=20, help="of data that fits")
+    parser.add_argument("--detections", type=int, default=20, help="at most, of data that does not")
     parser.add_argument("--threads", type=int, default=0)
     arguments = parser.parse_args()
     columns = {}
     for pair in arguments.pairs:
         model, _, folder = pair.partition("=")
         loaded = load_model(model, threads=arguments.threads)
-        columns[Path(folder).name or "synthetic"] = measure(loaded, folder, arguments.trials)
+        columns[Path(folder).name or "synthetic"] = measure(
+            loaded, folder, arguments.trials, arguments.detections
+        )
     print("Trials that failed / trials that were checked (trials that were not checked)\n")
     print("| check | data |", " | ".join(columns), "|\n" + "|---" * (len(columns) + 2) + "|")
     for row in next(iter(columns.values())):

@@ -1,6 +1,6 @@
-"""Make the five benchmark sets from the public data that docs/benchmarks.md lists.
+"""Make the benchmark sets from the public data that docs/benchmarks.md lists.
 
-    python benchmarks/sets.py DATA SETS
+    python benchmarks/sets.py DATA SETS [NAME ...]
 
 Each set is a folder of calibration.tif (noise alone), train.tif, test.tif and truth.tif (test.tif without
 noise). The last two are for scoring alone.
@@ -10,6 +10,7 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import tifffile
 
@@ -18,12 +19,13 @@ from structnoise_train.detector.tiles import squares
 from structnoise_train.simulate import RECIPES
 
 Stacks = tuple[Array, Array, Array, Array]
+Noise = Callable[[np.random.Generator, tuple[int, ...]], Array]
 FILES = ("calibration", "train", "test", "truth")
 SEED = 2022
 
 
-def corrupt(recipe: str, clean: Array, tested: Array, trained: Array, darks: int) -> Stacks:
-    rng, draw = np.random.default_rng(SEED), RECIPES[recipe].noise
+def corrupt(draw: Noise, clean: Array, tested: Array, trained: Array, darks: int) -> Stacks:
+    rng = np.random.default_rng(SEED)
     calibration = draw(rng, (darks, *clean.shape[1:]))
     train, test = (clean[chosen] + draw(rng, clean[chosen].shape) for chosen in (trained, tested))
     return calibration, train, test, clean[tested]
@@ -44,20 +46,20 @@ def scmos(data: Path) -> Stacks:
     ]
     clean = np.concatenate([squares(RECIPES["scmos"].scale(tifffile.imread(path)), 128) for path in sections])
     tested = np.arange(len(clean)) % 5 == 2
-    return corrupt("scmos", clean, tested, ~tested, 64)
+    return corrupt(RECIPES["scmos"].noise, clean, tested, ~tested, 64)
 
 
 def ct(data: Path) -> Stacks:
     head = tifffile.imread(data / "clean/ct_cranium/cranium_hu.tif")[:96]
     # Slices next to the tested ones look too much like them to train on.
     gap = np.abs(np.arange(len(head)) % 32 - 16)
-    return corrupt("ct", np.interp(head, (-300, 700), (0, 255)), gap < 2, gap > 3, 16)
+    return corrupt(RECIPES["ct"].noise, np.interp(head, (-300, 700), (0, 255)), gap < 2, gap > 3, 16)
 
 
 def kmnist(data: Path) -> Stacks:
     glyphs = np.load(data / "clean/kmnist/kmnist-test-imgs.npz")["arr_0"][:5256]
     tested = np.arange(len(glyphs)) < 256
-    return corrupt("stripes", RECIPES["stripes"].scale(glyphs), tested, ~tested, 1000)
+    return corrupt(RECIPES["stripes"].noise, RECIPES["stripes"].scale(glyphs), tested, ~tested, 1000)
 
 
 def ripple(data: Path) -> Stacks:
@@ -79,12 +81,42 @@ def shot(data: Path) -> Stacks:
     return stacks[0], stacks[1], stacks[2], 2 * truth
 
 
+def photos(data: Path) -> Stacks:
+    """Faint noise on sharp pictures with many horizontal edges."""
+
+    def banding(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return rng.normal(0, 6, (*shape[:-1], 1)) + rng.normal(0, 6, shape)
+
+    pictures = [
+        imagecodecs.imread(path).mean(axis=2) for path in sorted((data / "clean/kodak").glob("*.png"))
+    ]
+    clean = np.concatenate([squares(picture, 256) for picture in pictures])
+    tested = np.arange(len(clean)) // 6 % 6 == 2
+    return corrupt(banding, clean, tested, ~tested, 24)
+
+
+def mri(data: Path) -> Stacks:
+    """Noise that is far from Gaussian: an oblique hum of random phase and strength, and heavy tails."""
+
+    def hum(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        rows, columns = np.indices(shape[-2:])
+        phase, strength = rng.random((2, shape[0], 1, 1))
+        wave = np.sin(2 * np.pi * (rows / 13 + columns / 29 + phase))
+        return (20 + 40 * strength) * wave + 10 * rng.standard_t(3, shape)
+
+    brain = tifffile.imread(data / "clean/mri/icbm152_t1.tif")[30:140].astype(np.float64)
+    gap = np.abs(np.arange(len(brain)) % 36 - 18)
+    return corrupt(hum, brain * (255 / brain.max()), gap < 2, gap > 4, 32)
+
+
 SETS: dict[str, Callable[[Path], Stacks]] = {
     "scmos": scmos,
     "ct": ct,
     "kmnist": kmnist,
     "ripple": ripple,
     "shot": shot,
+    "photos": photos,
+    "mri": mri,
 }
 
 
@@ -92,10 +124,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("sets", type=Path)
+    parser.add_argument("names", nargs="*", default=list(SETS))
     arguments = parser.parse_args()
-    for name, make in SETS.items():
+    for name in arguments.names:
         (arguments.sets / name).mkdir(parents=True, exist_ok=True)
-        for file, stack in zip(FILES, make(arguments.data), strict=True):
+        for file, stack in zip(FILES, SETS[name](arguments.data), strict=True):
             values = stack.astype(np.float32) if stack.dtype.kind == "f" else stack
             tifffile.imwrite(
                 arguments.sets / name / f"{file}.tif", values, ome=True, metadata={"axes": "TYX"}

@@ -20,7 +20,7 @@ from structnoise_train.spectra import apply_filter, periodogram, quietest_turn
 _PROBE, _QUIET_MARGIN = 0.45, 1.5
 _PAIR_WEIGHT, _ELBO_WEIGHT, _ELBO_EVERY = 0.2, 0.3, 4
 _HEAD_WEIGHT = 0.1
-_PAIRS_FROM, _KL_WARM_UP = 0.08, 0.2
+_KL_WARM_UP = 0.2
 _SIGNAL_PIXELS, _VALIDATION_PIXELS = (2**17, 2**22), 2**17
 _RAGGED_SHARE = 0.1
 
@@ -33,7 +33,8 @@ class LadderTask:
         self.batch = schedule.crops(self.side, images.train.device.type)
         self.epoch_steps = max(1, images.train.pixels // (self.batch * self.side**2))
         self.pairs: Pairs | None = None
-        self.pixels_seen = 0
+        # What a resumed run assumes of the round before it.
+        self.pixels_seen = _SIGNAL_PIXELS[1]
 
         torch.manual_seed(seed)
         self.network = Ladder(config.ladder).to(images.train.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -47,8 +48,8 @@ class LadderTask:
         power = periodogram(data.darks.all.crops(rng, 2**22 // self.side**2, self.side)[0], self.side) + shot
         self.quiet = (_QUIET_MARGIN * quietest_turn(power) / power).nan_to_num(1).clamp(max=1)
 
-    def renew(self, averaged: Ladder, done: float, rng: np.random.Generator) -> None:
-        if self.config.refine and done >= _PAIRS_FROM:
+    def renew(self, averaged: Ladder, step: int, rng: np.random.Generator) -> None:
+        if self.config.refine and step:
             # No more than a short round can use, since each pixel costs a pass of its own.
             pixels = int(np.clip(self.pixels_seen // 3, *_SIGNAL_PIXELS))
             self.pairs = Pairs(averaged, self.data, self.images.train, rng, pixels)

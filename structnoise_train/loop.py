@@ -21,7 +21,7 @@ from structnoise_train.muon import Muon
 Network = TypeVar("Network", bound=nn.Module)
 
 _SAVE_SECONDS = 30.0
-_ROUNDS = 12
+_ROUNDS, _FIRST_ROUND_STEPS = 12, 1000
 _MAX_SKIPS = 25
 _MUON_RATE, _WEIGHT_DECAY = 4.0, 0.06
 # Validation is noisy and does not score all that training improves, so a near tie goes to later weights.
@@ -32,8 +32,8 @@ class Task(Protocol[Network]):
     network: Network
     epoch_steps: int
 
-    def renew(self, averaged: Network, done: float, rng: np.random.Generator) -> None:
-        """Called before each round of steps, with the share of the budget that is spent."""
+    def renew(self, averaged: Network, step: int, rng: np.random.Generator) -> None:
+        """Called before each round of steps."""
 
     def loss(self, step: int, done: float, rng: np.random.Generator) -> tuple[Tensor, dict[str, Tensor]]:
         """One batch's loss, and figures to log."""
@@ -93,9 +93,9 @@ class Trainer(Generic[Network]):
 
         try:
             while not record.finished:
-                self.task.renew(self.averaged, done(), rng)
+                self.task.renew(self.averaged, record.steps, rng)
                 figures: dict[str, list[Tensor]] = defaultdict(list)
-                last_share, first_step = (math.floor(done() * _ROUNDS) + 1) / _ROUNDS, record.steps
+                last_share, last_step = self._round_end(done())
                 while True:
                     for name, value in self._step(min(done(), 1), rng).items():
                         figures[name].append(value.detach())
@@ -103,12 +103,7 @@ class Trainer(Generic[Network]):
                     if time.monotonic() - saved > _SAVE_SECONDS:
                         self._save()
                         saved = time.monotonic()
-                    by_epoch = self.schedule.decay != "budget"
-                    if done() >= 1 or (
-                        record.steps - first_step >= self.task.epoch_steps
-                        if by_epoch
-                        else done() >= last_share
-                    ):
+                    if done() >= last_share or record.steps >= last_step:
                         break
                 self._close_round(
                     {name: float(torch.stack(values).mean()) for name, values in figures.items()}
@@ -125,11 +120,21 @@ class Trainer(Generic[Network]):
             raise TrainingError(f"{self.checkpoint}: training has reached no weights with a finite loss.")
         return self.best
 
+    def _round_end(self, done: float) -> tuple[float, int]:
+        """The share of the budget and the step, either of which ends the round that starts now."""
+        steps = self.record.steps
+        if self.schedule.decay != "budget":
+            return 1, steps + self.task.epoch_steps
+        # However long the run, its first rounds are short: the network changes fastest then.
+        return min(1, (math.floor(done * _ROUNDS) + 1) / _ROUNDS), max(_FIRST_ROUND_STEPS, 3 * steps)
+
     def _step(self, done: float, rng: np.random.Generator) -> dict[str, Tensor]:
         record, network = self.record, self.task.network
         factor = record.rate_factor
         if self.schedule.decay == "budget":
-            factor *= min(0.01 + 30 * done, (record.steps + 1) / 20, 1, 1.6 * (1.01 - done))
+            factor *= min(
+                max(0.01 + 30 * done, record.steps / 400), (record.steps + 1) / 20, 1, 1.6 * (1.01 - done)
+            )
         network.zero_grad()
         loss, figures = self.task.loss(record.steps, done, rng)
         torch.autograd.backward(loss)

@@ -28,7 +28,7 @@ class NoiseTask:
         darks, mask = data.darks.train.crops(rng, 2**21 // self.largest**2, self.largest)
         self.network.prepare(darks, self._with_shot(darks, mask, rng)[0], rng)
 
-    def renew(self, averaged: NoiseModel, done: float, rng: np.random.Generator) -> None:
+    def renew(self, averaged: NoiseModel, step: int, rng: np.random.Generator) -> None:
         pass
 
     def loss(self, step: int, done: float, rng: np.random.Generator) -> tuple[Tensor, dict[str, Tensor]]:

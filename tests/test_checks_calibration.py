@@ -64,6 +64,16 @@ def test_other_noise_fails_and_is_named(model, values, cause):
     assert re.search(cause, verdict.message), verdict.message
 
 
+@pytest.mark.parametrize("period", [5.3, 16])
+def test_hum_that_runs_like_the_stripes_shows_in_enough_frames(model, period):
+    rng = np.random.default_rng(3)
+    darks = scmos_noise(rng, (64, 128, 128))
+    hum = 0.15 * SD * np.sin(2 * np.pi * (COLUMNS / period + rng.random((64, 1, 1))))
+    assert check(darks, model).status == "passed"
+    found = re.search(r"0\.000 cycles a pixel down and (\S+) across", check(darks + hum, model).message)
+    assert float(found[1]) == pytest.approx(1 / period, abs=0.005)
+
+
 def test_an_offset_is_reported_alone(model):
     (problem,) = check(DARKS + 100, model).problems
     assert problem.startswith("the offset is")

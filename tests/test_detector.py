@@ -4,7 +4,7 @@ from scipy.ndimage import gaussian_filter
 
 from structnoise_infer.errors import InputError, MismatchError, UsageError
 from structnoise_infer.synthetic import scmos_noise, tissue
-from structnoise_train.detector import TRANSFORMS, noise_from_repeats, survey
+from structnoise_train.detector import TRANSFORMS, survey
 
 SHAPE = (8, 128, 128)
 CELLS = np.stack([tissue(np.random.default_rng(seed), SHAPE[1:]) for seed in range(SHAPE[0])])
@@ -186,29 +186,3 @@ def test_odd_but_valid_darks_pass(rng, make):
 def test_images_with_other_noise_are_refused(rng, spoil, reason):
     with pytest.raises(MismatchError, match=reason):
         survey(planes(scmos_noise(rng, SHAPE)), planes(CELLS + spoil(rng, scmos_noise(rng, SHAPE))))
-
-
-@pytest.mark.parametrize("count", [2, 8])
-def test_repeats_give_the_noise_at_full_strength(rng, count):
-    noise = scmos_noise(rng, (count, 128, 128))
-    frames = 100 + 5 * CELLS[0] + noise
-    frames[1:, 3, 4] = np.nan
-    found = np.array(noise_from_repeats(planes(frames)))
-    assert np.isnan(found).sum() == count
-    assert np.nanstd(found) == pytest.approx(noise.std(), rel=0.08)
-    assert survey(list(found), []).pattern is None
-
-
-@pytest.mark.parametrize(
-    ("scenes", "reason"),
-    [
-        ([np.roll(CELLS[0], step % 2, axis=1) for step in range(8)], "moves"),
-        ([CELLS[0] * (1 - step / 30) for step in range(8)], "brightness"),
-        ([CELLS[0] + step / 10 for step in range(8)], "drift"),
-        (CELLS, "changes"),
-        (CELLS[:1], "at least two"),
-    ],
-)
-def test_unsteady_repeats_are_refused(rng, scenes, reason):
-    with pytest.raises(InputError, match=reason):
-        noise_from_repeats(planes([5 * scene + white(rng, scene.shape) for scene in scenes]))

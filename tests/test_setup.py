@@ -24,7 +24,7 @@ def test_the_demo_denoises_and_can_be_run_twice(cli, tmp_path, monkeypatch):
     assert (first.code, first.out) == (0, "")
     found = json.loads(cli("demo", "--device", "cpu", "--json").out)
     gain = found["psnr_after"] - found["psnr_before"]
-    assert gain > 4
+    assert gain > 10
     assert f"a gain of {gain:.1f} dB" in first.err
     names = sorted(path.name for path in (tmp_path / "structnoise-demo").iterdir())
     assert names == ["demo-scan.ome.zarr", "demo-scan.tif", "demo.png"]

@@ -70,7 +70,7 @@ def fit_flat_gain(floor: Floor) -> float:
     if floor.share @ ~_white(floor, _WHITE) > 0.5:
         raise MismatchError(
             "the flats' noise is correlated between pixels, so a gain cannot describe it; give raw, "
-            "uninterpolated frames, or learn the noise from repeats"
+            "uninterpolated frames"
         )
     return excess / information
 
@@ -98,8 +98,7 @@ def check_floor(floor: Floor, dark: DarkFloor, gain: float) -> list[str]:
     if like_noise or (floor.share @ (loud & even) > 0.9):
         raise MismatchError(
             f"the images' fine noise has {times(loud)} the variance that {source} give, and it is not "
-            "shot noise that a gain would explain; record darks with the images' detector settings, "
-            "or learn the noise from repeats"
+            "shot noise that a gain would explain; record darks with the images' detector settings"
         )
     if floor.share @ loud > 0.1:
         return [

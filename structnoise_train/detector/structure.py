@@ -75,7 +75,7 @@ def check_spikes(dark_blocks: Array, blocks: Array, variance: float, gain: float
         raise MismatchError(
             f"{rate:.2%} of the images' pixels are isolated spikes, which the darks lack and which hold "
             f"{power / expected:.2g} times the variance of dark and shot noise; remove them first with an "
-            "outlier filter, or learn the noise from repeats"
+            "outlier filter"
         )
 
 

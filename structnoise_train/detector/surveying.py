@@ -104,10 +104,7 @@ def _pattern(darks: Sequence[Array], others: dict[str, Sequence[Array]]) -> tupl
     for dark in darks:
         by_shape.setdefault(dark.shape, []).append(dark)
     if any(holds_specimen(sample_planes(group)) for group in by_shape.values()):
-        raise InputError(
-            "the dark frames show a specimen or a scene; record them with no light, or give repeats of "
-            "a static scene as repeats"
-        )
+        raise InputError("the dark frames show a specimen or a scene; record them with no light")
     alike = max(by_shape.values(), key=len)
     if len(alike) < LEAST_FRAMES:
         return None, [f"A fixed pattern was not looked for: that takes {LEAST_FRAMES} darks of one size"]
