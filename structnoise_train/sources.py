@@ -47,8 +47,7 @@ def _indices(image: Image, channel: int | None) -> list[tuple[int, ...]]:
             f"{image.path}: planes of {height}×{width} are too small; training needs {MIN_SIDE} a side."
         )
     indices = list(np.ndindex(image.shape[:-2]))
-    axis = image.axes.find("C")
-    channels = image.shape[axis] if axis >= 0 else 1
+    channels = image.channels
     if channels == 1:
         return indices
     if channel is None or channel >= channels:
@@ -56,7 +55,7 @@ def _indices(image: Image, channel: int | None) -> list[tuple[int, ...]]:
             f"{image.path}: has {channels} channels, and a model serves one. "
             f"Choose it with --channel, from 0 to {channels - 1}."
         )
-    return [index for index in indices if index[axis] == channel]
+    return [index for index in indices if index[image.axes.index("C")] == channel]
 
 
 def _read(image: Image, index: tuple[int, ...], most_pixels: int) -> Float32:

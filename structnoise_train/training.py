@@ -192,10 +192,16 @@ def _seconds(minutes: float) -> float:
 
 
 def _begin(
-    recipe: Recipe, folder: RunFolder, device: str, overwrite: bool, observer: Observer, *texts: str
+    recipe: Recipe,
+    folder: RunFolder,
+    device: str,
+    overwrite: bool,
+    observer: Observer,
+    credit: str = "",
+    notes: str = "",
 ) -> tuple[Data, State]:
     data, data_hash = load_data(recipe, choose_device(device))
-    state = State(recipe, data_hash, *texts)  # type: ignore[arg-type]
+    state = State(recipe, data_hash, credit, notes)
     if folder.start(state, overwrite):
         observer.note(f"Resuming from {folder.path}.")
     norm = data.norm

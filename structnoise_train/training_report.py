@@ -18,6 +18,7 @@ from structnoise_train.freezing import Trained
 from structnoise_train.loop import Record
 
 _NOISE_SIDE, _IMAGE_SIDE, _EXAMPLES, _LAGS = 48, 256, 2, 12
+_GENERATED_CHANNELS = 128
 _FEW_STEPS, _FEW_PIXELS = 1500, 250_000
 
 
@@ -115,7 +116,9 @@ def _example(image: Array, result: Estimate, scale: float) -> Html:
 def _noise(trained: Trained, residuals: list[Array]) -> Html:
     darks = trained.data.darks.held.planes
     side = min(_NOISE_SIDE, trained.data.darks.held.side)
-    generated = list(trained.noise.sample(2, side, side)[:, 0].cpu().numpy())
+    # Enough frames for a steady autocorrelation, where the noise model is small enough to draw them quickly.
+    count = max(1, _GENERATED_CHANNELS // trained.state.recipe.config.noise.channels)
+    generated = list(trained.noise.sample(count, side, side)[:, 0].cpu().numpy())
     reach = min(_LAGS, side - 1)
     kinds = {
         "real noise": [_middle(plane, _IMAGE_SIDE) for plane in darks[:32]],
@@ -129,7 +132,7 @@ def _noise(trained: Trained, residuals: list[Array]) -> Html:
         *(
             report.picture(
                 report.diverging(Covariance.of(frames, reach).correlation(reach), 1),
-                f"autocorrelation: {name}",
+                f"autocorrelation: {name.split()[0]}",
                 180,
             )
             for name, frames in (kinds | {"residual": residuals}).items()

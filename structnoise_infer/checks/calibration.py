@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
@@ -17,13 +16,12 @@ from structnoise_infer.checks.history import Record, append, read_history
 from structnoise_infer.checks.reference import Reference, load_reference
 from structnoise_infer.checks.reporting import render
 from structnoise_infer.checks.verdict import Verdict
-from structnoise_infer.checks.windows import MIN_SIDE, Window, count_channels, read_windows, spread
+from structnoise_infer.checks.windows import MIN_SIDE, Window, read_windows, spread
 from structnoise_infer.errors import InputError, UsageError
 from structnoise_infer.images import Image, find_images, from_array, open_images
 from structnoise_infer.model import Model
+from structnoise_infer.paths import PathLike, printable
 from structnoise_infer.publishing import publishing
-
-PathLike: TypeAlias = str | os.PathLike[str]
 
 MAX_PIXELS = 2**20
 MIN_PIXELS = 4096
@@ -71,7 +69,7 @@ def check(
     else:
         given = [calibration] if isinstance(calibration, str | os.PathLike) else calibration
         paths = find_images([Path(path) for path in given])
-        names = [_printable(path) for path in paths]
+        names = [printable(str(path)) for path in paths]
         parts = _read_files(model, paths, axes, channel, origin)
 
     outcome = _judge(model, reference, [window for windows in parts.values() for window in windows])
@@ -80,7 +78,7 @@ def check(
         verdict = Verdict("failed", problems, verdict.figures)
     record = Record(
         time=datetime.now(UTC).replace(microsecond=0),
-        model=_printable(model.bundle.source),
+        model=printable(model.bundle.source),
         fingerprint=model.bundle.fingerprint,
         inputs=names,
         channel=channel,
@@ -97,11 +95,6 @@ def check(
     return verdict
 
 
-def _printable(name: PathLike) -> str:
-    """A file name need not be valid Unicode, which JSON must be."""
-    return os.fspath(name).encode(errors="replace").decode()
-
-
 def _read_files(
     model: Model, paths: Sequence[Path], axes: str | None, channel: int | None, origin: tuple[int, int] | None
 ) -> dict[str, list[Window]]:
@@ -113,7 +106,9 @@ def _read_files(
         with open_images(paths[number], axes=axes) as images:
             windows = _read(model, images, len(chosen), channel, origin)
         first = number * _MAX_WINDOWS
-        parts[_printable(paths[number])] = [replace(window, frame=first + window.frame) for window in windows]
+        parts[printable(str(paths[number]))] = [
+            replace(window, frame=first + window.frame) for window in windows
+        ]
     return parts
 
 
@@ -121,7 +116,7 @@ def _read(
     model: Model, images: Sequence[Image], shares: int, channel: int | None, origin: tuple[int, int] | None
 ) -> list[Window]:
     for image in images:
-        if channel is None and (count := count_channels(image)) > 1:
+        if channel is None and (count := image.channels) > 1:
             raise InputError(
                 f"{image.path or 'the array'}: it has {count} channels, and a model describes one detector. "
                 f"Choose one with --channel, from 0 to {count - 1}."

@@ -10,7 +10,7 @@ from structnoise_infer.checks.blocks import Blocks
 from structnoise_infer.checks.reference import Reference, Scans, load_reference
 from structnoise_infer.checks.residuals import CONTRASTS, measure_residuals, outlying
 from structnoise_infer.checks.verdict import Verdict
-from structnoise_infer.checks.windows import MIN_SIDE, Window, count_channels, read_windows
+from structnoise_infer.checks.windows import MIN_SIDE, Window, read_windows
 from structnoise_infer.images import Image
 from structnoise_infer.model import Model
 
@@ -38,7 +38,7 @@ def check_scan(
     The same scan always gives the same verdict, from at most MAX_PIXELS of it.
     """
     reference = load_reference(model)
-    channels = range(count_channels(image)) if channel is None else [channel]
+    channels = range(image.channels) if channel is None else [channel]
     pixels, most = MAX_PIXELS // len(channels), _MAX_WINDOWS // len(channels)
     verdicts = [
         _judge(

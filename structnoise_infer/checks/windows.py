@@ -59,10 +59,6 @@ def read_windows(
     return windows
 
 
-def count_channels(image: Image) -> int:
-    return image.shape[image.axes.index("C")] if "C" in image.axes else 1
-
-
 def spread(total: int, count: int) -> list[int]:
     """At most `count` numbers below `total`, each the middle of an equal share."""
     count = min(count, total)
@@ -73,10 +69,10 @@ def _places(
     image: Image, channel: int | None, count: int
 ) -> list[tuple[tuple[int, ...], tuple[slice, slice]]]:
     """Planes and boxes, over as many different planes as `count` allows."""
-    if not 0 <= (channel or 0) < count_channels(image):
+    if not 0 <= (channel or 0) < image.channels:
         raise UsageError(
             f"{image.path or 'the array'}: there is no channel {channel}; "
-            f"choose from 0 to {count_channels(image) - 1}."
+            f"choose from 0 to {image.channels - 1}."
         )
     axes = image.axes[:-2]
     lengths = [1 if axis == "C" else length for axis, length in zip(axes, image.shape, strict=False)]

@@ -39,6 +39,10 @@ class Image:
     # Shared by the series of one file, so that the file is hashed once.
     _fingerprints: dict[tuple[Path, ...], str] = field(repr=False)
 
+    @property
+    def channels(self) -> int:
+        return self.shape[self.axes.index("C")] if "C" in self.axes else 1
+
     def read(
         self, index: tuple[int, ...], rows: slice = slice(None), columns: slice = slice(None)
     ) -> Float32:

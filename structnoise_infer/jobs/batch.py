@@ -9,9 +9,10 @@ from typing import Unpack
 from structnoise_infer.errors import StructnoiseError, UsageError
 from structnoise_infer.images import find_images, open_images
 from structnoise_infer.jobs.changes import other_files, stamp
-from structnoise_infer.jobs.job import Job, Options, Outcome, PathLike
+from structnoise_infer.jobs.job import Job, Options, Outcome
 from structnoise_infer.jobs.naming import Names
 from structnoise_infer.jobs.series import denoise_series
+from structnoise_infer.paths import PathLike
 
 
 def denoise_file(input: PathLike, out: PathLike | None = None, **options: Unpack[Options]) -> list[Outcome]:

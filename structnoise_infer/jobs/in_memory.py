@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from structnoise_infer.arrays import Float32
 from structnoise_infer.checks import Verdict
 from structnoise_infer.images import from_array
-from structnoise_infer.jobs.job import Job, ModelChoice, channel_count, worst
+from structnoise_infer.jobs.job import Job, ModelChoice, worst
 from structnoise_infer.planes import denoise_plane
 from structnoise_infer.results.layout import Layout
 from structnoise_infer.settings import Settings
@@ -58,7 +58,7 @@ def denoise(
     job = Job(
         model=model,
         settings=settings or Settings(),
-        channels={**dict.fromkeys(range(channel_count(image))), **(channel_models or {})},
+        channels={**dict.fromkeys(range(image.channels)), **(channel_models or {})},
         allow_mismatch=allow_mismatch,
         device=device,
         threads=threads,

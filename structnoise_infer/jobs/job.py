@@ -1,6 +1,5 @@
 """What a user asks for, and what comes of it."""
 
-import os
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -12,10 +11,10 @@ from structnoise_infer.checks import Verdict, check_scan
 from structnoise_infer.errors import InputError, MismatchError, StructnoiseError, UsageError
 from structnoise_infer.images import Image
 from structnoise_infer.model import Model
+from structnoise_infer.paths import PathLike
 from structnoise_infer.results.record import Format, Record, ZarrVersion
 from structnoise_infer.settings import Settings
 
-PathLike: TypeAlias = str | os.PathLike[str]
 ModelChoice: TypeAlias = PathLike | Model | None
 
 
@@ -99,7 +98,7 @@ class Job:
 
     def models_for(self, image: Image) -> dict[int, Model]:
         """The model of each chosen channel, in the input's order."""
-        count = channel_count(image)
+        count = image.channels
         if isinstance(self._models, Model):
             return dict.fromkeys(range(count), self._models)
         if max(self._models) >= count:
@@ -112,7 +111,7 @@ class Job:
         """Each chosen channel's verdict. Raises if one fails, unless that is allowed."""
         verdicts = {}
         for index, model in self.models_for(image).items():
-            where = label(image) + (f", channel {index}" if channel_count(image) > 1 else "")
+            where = label(image) + (f", channel {index}" if image.channels > 1 else "")
             try:
                 model.pattern_for(image.shape, self.settings.origin)
             except MismatchError as error:
@@ -126,10 +125,6 @@ class Job:
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return min(verdicts, key=lambda verdict: ("failed", "not checked", "passed").index(verdict.status))
-
-
-def channel_count(image: Image) -> int:
-    return image.shape[image.axes.index("C")] if "C" in image.axes else 1
 
 
 def label(image: Image) -> str:

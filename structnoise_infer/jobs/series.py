@@ -14,15 +14,16 @@ from structnoise_infer import runtime
 from structnoise_infer.checks import Verdict
 from structnoise_infer.errors import InputError, MismatchError, OutputError
 from structnoise_infer.images import Image, fingerprint
-from structnoise_infer.jobs.job import Job, channel_count, label, worst
+from structnoise_infer.jobs.job import Job, label, worst
 from structnoise_infer.jobs.streaming import fill_store
+from structnoise_infer.paths import printable
 from structnoise_infer.publishing import publish, remove, writing
 from structnoise_infer.results.draft import Draft
 from structnoise_infer.results.existing import read_record, refuse_additions
 from structnoise_infer.results.layout import Layout
 from structnoise_infer.results.ome_tiff import tiff_bytes, write_tiff
 from structnoise_infer.results.ome_zarr import describe
-from structnoise_infer.results.record import Channel, Fit, Record, Source, printable
+from structnoise_infer.results.record import Channel, Fit, Record, Source
 from structnoise_infer.results.store import Store
 from structnoise_infer.version import __version__
 
@@ -174,7 +175,7 @@ def _record(job: Job, image: Image, source: Source, verdicts: Mapping[int, Verdi
         device=", ".join(dict.fromkeys(model.device for model in models.values())),
         fit=worst(verdicts.values()).status,
         channels=channels,
-        channels_left_out=tuple(index for index in range(channel_count(image)) if index not in models),
+        channels_left_out=tuple(index for index in range(image.channels) if index not in models),
     )
 
 

@@ -19,8 +19,9 @@ from structnoise_infer.images.formats import is_zarr
 from structnoise_infer.images.guard import guarded
 from structnoise_infer.jobs.batch import optional_path, run_file
 from structnoise_infer.jobs.changes import Stamp, other_files, stamp
-from structnoise_infer.jobs.job import Job, Options, Outcome, PathLike
+from structnoise_infer.jobs.job import Job, Options, Outcome
 from structnoise_infer.jobs.naming import Names, names_result
+from structnoise_infer.paths import PathLike
 
 _FIRST_RETRY, _LAST_RETRY, _MAX_SECONDS = 5.0, 900.0, 86_400
 

@@ -80,10 +80,3 @@ class Record(Struct, frozen=True, kw_only=True):
             "origin": self.origin,
             "format": (self.format_version, self.container),
         }
-
-
-def printable(text: str) -> str:
-    """`text` without what JSON or XML cannot hold: control characters, and a name's undecodable bytes."""
-    return "".join(
-        "\ufffd" if c < " " or "\ud800" <= c <= "\udfff" or c in "\ufffe\uffff" else c for c in text
-    )
