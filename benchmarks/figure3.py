@@ -2,7 +2,7 @@
 
     python benchmarks/figure3.py SETS/scmos SETS/ct SETS/kmnist --out RUNS --minutes 2
 
-It prints each method's PSNR, and draws RUNS/figure3-SET.png. The default method is the last column.
+It prints each method's PSNR, and draws RUNS/figure3-SET.png.
 """
 
 import matplotlib.pyplot as plt
@@ -18,7 +18,6 @@ METHODS = {
     "HDN": ("hdn", "gaussian"),
     "HDN 3-6": ("hdn3-6", "gaussian"),
     "HDN, autoregressive": ("hdn", "autoregressive"),
-    "refined (default)": ("refined", "autoregressive"),
 }
 
 
@@ -41,7 +40,7 @@ def main() -> None:
         psnr = {title: f"{score(stack, None, truth).psnr:.1f}" for title, stack in panels.items()}
         rows.append([folder.name, *psnr.values()])
 
-        figure, axes = plt.subplots(1, len(panels) + 1, figsize=(12, 2.4), layout="constrained")
+        figure, axes = plt.subplots(1, len(panels) + 1, figsize=(11, 2.6), layout="constrained")
         for axis, (title, stack) in zip(axes, (panels | {"truth": truth}).items(), strict=True):
             axis.imshow(stack[0], cmap="gray", vmin=truth[0].min(), vmax=truth[0].max())
             axis.set_title(f"{title}\n{psnr[title]} dB" if title in psnr else title, fontsize=10)

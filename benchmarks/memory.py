@@ -2,7 +2,7 @@
 
     python benchmarks/memory.py --stacks 1 10 --plane 16384 [--folder SCRATCH] [-- FLAGS OF DENOISE]
 
-Prints one JSON object a line. The scratch folder needs three times the largest input. Linux and macOS.
+Prints one JSON object a line. The scratch folder needs twice the largest input. Linux and macOS.
 """
 
 import argparse
@@ -21,7 +21,7 @@ COMMAND = [sys.executable, "-c", "from structnoise_infer.cli import main; main()
 
 
 def write_scan(path: Path, shape: tuple[int, int, int]) -> None:
-    """An uncompressed float32 TIFF that repeats one made-up frame."""
+    """An uncompressed float64 TIFF that repeats one made-up frame."""
     import numpy as np
     import tifffile
 
@@ -31,7 +31,7 @@ def write_scan(path: Path, shape: tuple[int, int, int]) -> None:
     frame = tissue(rng, (SIDE, SIDE)) + scmos_noise(rng, (SIDE, SIDE))
     _, height, width = shape
     band = np.tile(frame, math.ceil(width / SIDE))[:, :width]
-    pixels = tifffile.memmap(path, shape=shape, dtype=np.float32, photometric="minisblack", bigtiff=True)
+    pixels = tifffile.memmap(path, shape=shape, dtype=np.float64, photometric="minisblack", bigtiff=True)
     for plane in pixels:
         for top in range(0, height, SIDE):
             plane[top : top + SIDE] = band[: height - top]
@@ -69,7 +69,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, help="where inputs and results are put for a while")
     parser.add_argument("flags", nargs="*", default=["--fast", "--device", "cpu"], help="after --")
     arguments = parser.parse_args()
-    shapes = [(math.ceil(gigabytes * 1e9 / (4 * SIDE**2)), SIDE, SIDE) for gigabytes in arguments.stacks]
+    shapes = [(math.ceil(gigabytes * 1e9 / (8 * SIDE**2)), SIDE, SIDE) for gigabytes in arguments.stacks]
     if arguments.plane:
         shapes.append((1, arguments.plane, arguments.plane))
     for shape in shapes:

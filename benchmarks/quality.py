@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
+from msgspec.structs import replace
 
 from structnoise_infer import Denoised, Settings, denoise
 from structnoise_train.config import PRESETS, Config
@@ -19,9 +20,7 @@ from structnoise_train.training import train
 COLUMNS = ("psnr", "ssim", "slope", "bias", "variance_ratio", "coverage90", "sharpness")
 
 
-def trained(
-    folder: Path, model: Path, minutes: float, config: Config = PRESETS["compact"], seed: int = 0
-) -> Path:
+def trained(folder: Path, model: Path, minutes: float, config: Config, seed: int = 0) -> Path:
     if not model.exists():
         calibration = folder / "calibration.tif"
         train(
@@ -56,10 +55,16 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("--seed", type=int, default=0)
     options.add_argument("--samples", type=int, nargs="+", default=[100, 0], help="0 is --fast")
+    options.add_argument("--steps", type=int, nargs=2, metavar=("NOISE", "LADDER"), help="stop after these")
     arguments = options.parse_args()
+    config = PRESETS["compact"]
+    if arguments.steps:
+        schedules = (config.noise_schedule, config.schedule)
+        noise, ladder = (replace(one, max_steps=n) for one, n in zip(schedules, arguments.steps, strict=True))
+        config = replace(config, noise_schedule=noise, schedule=ladder)
     rows = []
     for folder in arguments.sets:
-        model = trained(folder, arguments.out / folder.name, arguments.minutes, seed=arguments.seed)
+        model = trained(folder, arguments.out / folder.name, arguments.minutes, config, arguments.seed)
         truth = tifffile.imread(folder / "truth.tif").astype(np.float64)
         for count in arguments.samples:
             result = denoised(folder, model, Settings(samples=count) if count else Settings(fast=True))

@@ -7,13 +7,17 @@ from msgspec.structs import replace
 
 from structnoise_infer.errors import UsageError
 
+# Early weights still keep some structured noise, which the risk rewards, so they must not win validation.
+_SETTLE = 3000
+
 
 class Schedule(Struct, frozen=True):
     """How a network is optimised.
 
     With `decay` "budget" the rate warms up and then falls to zero as the time runs out. "epoch" takes
     1% off every epoch, and "plateau" halves it after 10 epochs without progress. Training stops after
-    `max_steps`, or after `patience` validations without progress; 0 sets no such limit.
+    `max_steps`, or after `patience` validations without progress; 0 sets no such limit. Until `settle_steps`,
+    later weights replace earlier ones whatever their validation loss.
     """
 
     optimiser: Literal["adam", "adamax", "muon"]
@@ -25,6 +29,7 @@ class Schedule(Struct, frozen=True):
     patience: int = 0
     clip: float = 1.0
     cuda_batch: int = 0
+    settle_steps: int = 0
 
     def crops(self, side: int, device: str) -> int:
         """How many crops of this side make a batch. A GPU takes `cuda_batch`, if set, in the same time."""
@@ -60,7 +65,7 @@ class Config(Struct, frozen=True):
     noise: NoiseConfig = NoiseConfig()
     noise_schedule: Schedule = Schedule("adam", 1e-2, batch=2, max_steps=30_000, clip=0.5, cuda_batch=8)
     ladder: LadderConfig = LadderConfig()
-    schedule: Schedule = Schedule("muon", 2e-3, batch=2, cuda_batch=8)
+    schedule: Schedule = Schedule("muon", 2e-3, batch=2, cuda_batch=8, settle_steps=_SETTLE)
     free_bits: float = 0.0
     refine: bool = True
 
@@ -76,7 +81,7 @@ PRESETS = {
             ladder=LadderConfig(
                 (64, 96, 96, 96), (32, 48, 48), (4, 8, 8), encoder_blocks=2, decoder_blocks=1
             ),
-            schedule=Schedule("muon", 1e-3, batch=16),
+            schedule=Schedule("muon", 1e-3, batch=16, settle_steps=_SETTLE),
         ),
         Config(
             "paper",

@@ -165,6 +165,8 @@ class Trainer(Generic[Network]):
         with torch.no_grad(), torch.random.fork_rng():
             torch.manual_seed(self.seed)
             loss = self.task.validate(self.averaged)
+        if math.isfinite(loss) and record.best_step < self.schedule.settle_steps:
+            record.best_loss = math.inf
         record.stale = 0 if loss < record.best_loss else record.stale + 1
         if math.isfinite(loss) and loss <= record.best_loss + _TIE:
             record.best_loss, record.best_step = min(loss, record.best_loss), record.steps

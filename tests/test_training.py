@@ -29,7 +29,7 @@ TINY = Config(
     noise=NoiseConfig(channels=8),
     noise_schedule=Schedule("adam", 1e-2, batch=1, max_steps=100),
     ladder=LadderConfig((16, 16), (8, 8), (2, 2)),
-    schedule=Schedule("muon", 2e-3, batch=4, crop=32, max_steps=300),
+    schedule=Schedule("muon", 2e-3, batch=4, crop=32, max_steps=300, settle_steps=300),
 )
 CPU = torch.device("cpu")
 
@@ -245,6 +245,16 @@ def test_the_best_weights_are_kept_and_a_kill_finds_a_checkpoint(data, tmp_path,
     trainer.run(lambda: 600, lambda: saved.append(path.exists() and load_checkpoint(path)["record"]["steps"]))
     assert torch.equal(trainer.result().out.bias, seen[1])
     assert saved == [False, 1, 2, 3, 4, 5]
+
+
+def test_weights_from_before_the_network_settles_never_win(data, tmp_path):
+    task, scores = NoiseTask(TINY, data, 0), iter([0, 1, 5, 3, 4, 4])
+    task.validate = lambda averaged: next(scores)
+    schedule = replace(TINY.noise_schedule, max_steps=6, settle_steps=3)
+    trainer = loop.Trainer(task, schedule, tmp_path / "noise.pt", 0)
+    trainer.run(lambda: 600, lambda: None)
+    assert trainer.record.best_step == 4
+    assert all(config.schedule.settle_steps for config in PRESETS.values() if config.refine)
 
 
 def test_a_seed_repeats_a_run(data, tmp_path):
