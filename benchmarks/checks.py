@@ -137,7 +137,7 @@ def measure(model: Model, folder: str, trials: int, detections: int) -> dict[str
     column = {}
     for group, run, cases, size in groups:
         counts: dict[str, Counter[str]] = {name: Counter() for name in cases}
-        for seed in range(trials):
+        for seed in range(detections if size == LONG else trials):
             trial = source.draw(np.random.default_rng(seed), *size)
             for name, case in cases.items():
                 if seed >= detections and name not in FITTING:
