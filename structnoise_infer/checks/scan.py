@@ -13,6 +13,7 @@ from structnoise_infer.checks.verdict import Verdict
 from structnoise_infer.checks.windows import MIN_SIDE, Window, read_windows
 from structnoise_infer.images import Image
 from structnoise_infer.model import Model
+from structnoise_infer.noisestats import Covariance
 
 MAX_PIXELS = 300_000
 MIN_PIXELS = 512
@@ -111,7 +112,7 @@ def _judge(model: Model, reference: Reference, windows: Sequence[Window]) -> Ver
         "pixels": float(residuals.blocks.pixels.sum()),
     }
     if excess.max() > 1:
-        problems.append(_explain(scans, found, excess))
+        problems.append(_explain(scans, found, excess, _is_turned(windows, reference.direct.covariance)))
     return Verdict("failed" if problems else "passed", tuple(problems), figures)
 
 
@@ -128,17 +129,26 @@ def _excess(scans: Scans, contrasts: Array) -> Array:
     return excess
 
 
-def _explain(scans: Scans, found: Array, excess: Array) -> str:
+def _is_turned(windows: Sequence[Window], darks: Covariance) -> bool:
+    """Whether the scan is smooth along the axis on which the darks are rough, and the other way round.
+
+    The residual cannot tell, since the network keeps stripes of an unknown direction as signal.
+    """
+    correlations = (one.correlation(1) for one in (Covariance.of((w.values for w in windows), 1), darks))
+    found, trained = (np.log(np.maximum(1 - one[[2, 1], [1, 2]], 1e-6)) @ [1, -1] for one in correlations)
+    return bool(abs(trained) > 0.3 and -found * trained > trained**2 / 4)
+
+
+def _explain(scans: Scans, found: Array, excess: Array, turned: bool) -> str:
     change = found - scans.typical
     strength = float(change.mean())
     ratio = f"{np.exp(strength):.2g} times as strong as in training"
     if strength < _NOISE_FREE:
         return f"it holds almost no noise, {ratio} (already denoised, averaged or rescaled?)"
+    if turned:
+        return "its noise runs along the other axis than in training (transposed or turned by 90°?)"
     # A gain moves every lag alike, if not exactly: the network is not linear.
     if excess[0] > 1 and np.abs(change - strength).max() < abs(strength) / 2:
         return f"its noise is {ratio} (another gain, or another detector?)"
-    direction, trained = CONTRASTS[1:3] @ found, CONTRASTS[1:3] @ scans.typical
-    if -direction @ trained > trained @ trained / 4 and excess[1:3].max() > 1:
-        return "its noise runs along the other axis than in training (transposed or turned by 90°?)"
     also = f", and is {ratio}" if excess[0] > 1 else ""
     return f"its noise has another structure than in training{also} (another detector, mode or orientation?)"

@@ -56,7 +56,7 @@ def summarise(outcomes: Sequence["Outcome"]) -> None:
 
 
 def as_json(outcome: "Outcome") -> dict[str, object]:
-    from structnoise_infer.results.record import printable
+    from structnoise_infer.paths import printable
 
     def text(value: object) -> str | None:
         return None if value is None else printable(str(value))
