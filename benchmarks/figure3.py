@@ -40,7 +40,7 @@ def main() -> None:
         psnr = {title: f"{score(stack, None, truth).psnr:.1f}" for title, stack in panels.items()}
         rows.append([folder.name, *psnr.values()])
 
-        figure, axes = plt.subplots(1, len(panels) + 1, figsize=(11, 2.6), layout="constrained")
+        figure, axes = plt.subplots(1, len(panels) + 1, figsize=(11, 2.9), layout="constrained")
         for axis, (title, stack) in zip(axes, (panels | {"truth": truth}).items(), strict=True):
             axis.imshow(stack[0], cmap="gray", vmin=truth[0].min(), vmax=truth[0].max())
             axis.set_title(f"{title}\n{psnr[title]} dB" if title in psnr else title, fontsize=10)
