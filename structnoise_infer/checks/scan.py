@@ -9,7 +9,7 @@ from structnoise_infer.arrays import Array
 from structnoise_infer.checks.blocks import Blocks
 from structnoise_infer.checks.reference import Reference, Scans, load_reference
 from structnoise_infer.checks.residuals import CONTRASTS, measure_residuals, outlying
-from structnoise_infer.checks.verdict import Verdict
+from structnoise_infer.checks.verdict import Verdict, worst
 from structnoise_infer.checks.windows import MIN_SIDE, Window, read_windows
 from structnoise_infer.images import Image
 from structnoise_infer.model import Model
@@ -49,11 +49,11 @@ def check_scan(
     ]
     if len(verdicts) == 1:
         return verdicts[0]
-    worst = max((verdict.status for verdict in verdicts), key=["passed", "not checked", "failed"].index)
+    status = worst(verdicts).status
     problems = [
         f"in channel {n}, {problem}"
         for n, verdict in enumerate(verdicts)
-        if verdict.status == worst
+        if verdict.status == status
         for problem in verdict.problems
     ]
     figures = {
@@ -61,7 +61,7 @@ def check_scan(
         for n, found in enumerate(verdicts)
         for name, value in found.figures.items()
     }
-    return Verdict(worst, tuple(problems), figures)
+    return Verdict(status, tuple(problems), figures)
 
 
 def _judge(model: Model, reference: Reference, windows: Sequence[Window]) -> Verdict:

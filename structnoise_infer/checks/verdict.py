@@ -1,5 +1,6 @@
 """The outcome of a check."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -27,3 +28,7 @@ class Verdict:
         if self.status == "not checked":
             return f"not checked against the model: {problems}."
         return f"the data does not fit the model: {problems}. {ADVICE}"
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return min(verdicts, key=lambda verdict: ("failed", "not checked", "passed").index(verdict.status))

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from structnoise_infer.arrays import Float32
-from structnoise_infer.checks import Verdict
+from structnoise_infer.checks.verdict import Verdict, worst
 from structnoise_infer.images import from_array
-from structnoise_infer.jobs.job import Job, ModelChoice, worst
+from structnoise_infer.jobs.job import Job, ModelChoice
 from structnoise_infer.planes import denoise_plane
 from structnoise_infer.results.layout import Layout
 from structnoise_infer.settings import Settings

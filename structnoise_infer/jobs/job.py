@@ -123,9 +123,5 @@ class Job:
         return verdicts
 
 
-def worst(verdicts: Iterable[Verdict]) -> Verdict:
-    return min(verdicts, key=lambda verdict: ("failed", "not checked", "passed").index(verdict.status))
-
-
 def label(image: Image) -> str:
     return str(image.path or "array") + (f", series {image.series}" if image.series else "")

@@ -11,10 +11,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from structnoise_infer import runtime
-from structnoise_infer.checks import Verdict
+from structnoise_infer.checks.verdict import Verdict, worst
 from structnoise_infer.errors import InputError, MismatchError, OutputError
 from structnoise_infer.images import Image, fingerprint
-from structnoise_infer.jobs.job import Job, label, worst
+from structnoise_infer.jobs.job import Job, label
 from structnoise_infer.jobs.streaming import fill_store
 from structnoise_infer.paths import printable
 from structnoise_infer.publishing import publish, remove, writing
