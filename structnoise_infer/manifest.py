@@ -16,11 +16,12 @@ Pixels = Annotated[int, Meta(ge=0, le=4096)]
 FileName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z")]
 
 
-class Normalisation(Struct, frozen=True):
+class Normalisation(Struct, frozen=True, omit_defaults=True):
     """All in input units. The networks see (input - offset - level) / scale.
 
     `offset` is the darks' mean, which results lack. `scale` is the darks' sd. `gain` is the noise
     variance that one unit of signal adds. `low` and `high` bound the training images, less the offset.
+    With `keeps_offset` no darks were seen: `offset` is only the level at which the noise has the sd `scale`.
     """
 
     offset: float
@@ -29,6 +30,12 @@ class Normalisation(Struct, frozen=True):
     gain: Annotated[float, Meta(ge=0)]
     low: float
     high: float
+    keeps_offset: bool = False
+
+    @property
+    def removed(self) -> float:
+        """What results lack of the input's level."""
+        return 0.0 if self.keeps_offset else self.offset
 
     @property
     def limits(self) -> tuple[float, float]:

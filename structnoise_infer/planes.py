@@ -10,6 +10,7 @@ from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.errors import ModelError
 from structnoise_infer.filling import fill
 from structnoise_infer.images import Image
+from structnoise_infer.manifest import Normalisation
 from structnoise_infer.model import Model
 from structnoise_infer.moments import Estimate
 from structnoise_infer.runtime import DeviceMemoryError
@@ -70,7 +71,7 @@ def _denoise_tile(
 
     plane = int(np.ravel_multi_index(index, image.shape[:-2])) if index else 0
     found = denoise_window(model, window, tile, plane, settings)
-    scale, level = np.float32(norm.scale), np.float32(norm.level)
+    scale, level = np.float32(norm.scale), np.float32(norm.level + norm.offset - norm.removed)
     estimate = Estimate(
         found.mean * scale + level,
         found.variance * scale**2,
@@ -80,12 +81,12 @@ def _denoise_tile(
         raise ModelError(f"{model.bundle.source}: the model gave non-finite values on {model.device}.")
 
     finite = np.isfinite(measured)
-    _pass_through(estimate, skipped, np.where(finite, measured * scale + level, np.nan), scale, norm.gain)
+    _pass_through(estimate, skipped, np.where(finite, measured * scale + level, np.nan), norm)
     return Piece(tile.core, estimate, int((~finite).sum()), int(finite.sum()))
 
 
-def _pass_through(estimate: Estimate, where: Array, values: Float32, scale: np.float32, gain: float) -> None:
+def _pass_through(estimate: Estimate, where: Array, values: Float32, norm: Normalisation) -> None:
     estimate.mean[where] = values
-    estimate.variance[where] = scale**2 + gain * np.maximum(values, 0)
+    estimate.variance[where] = norm.scale**2 + norm.gain * np.maximum(values + norm.removed - norm.offset, 0)
     if estimate.samples is not None:
         estimate.samples[:, where] = values

@@ -63,7 +63,7 @@ def show(model: AnyModel = None, json: Json = False) -> None:
         "calibration": training.calibration,
         "training": f"{training.preset}, {training.steps} steps in {training.minutes:.1f} minutes "
         f"on {training.device}",
-        "offset removed": f"{norm.offset:.6g}",
+        "offset removed": f"{norm.removed:.6g}",
         "noise": f"sd {norm.scale:.6g}, gain {norm.gain:.4g}",
         "trained range": f"{norm.low + norm.offset:.6g} to {norm.high + norm.offset:.6g}",
         "fixed pattern": "×".join(map(str, found.pattern_shape or ())) or "none",

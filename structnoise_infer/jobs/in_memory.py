@@ -79,7 +79,7 @@ def denoise(
         image.restore_order(variance),
         image.restore_order(samples) if layout.saved_samples else None,
         tuple(verdicts.values()),
-        tuple(used.manifest.normalisation.offset for used in models.values()),
+        tuple(used.manifest.normalisation.removed for used in models.values()),
         missing,
         outlying,
         device=", ".join(dict.fromkeys(used.device for used in models.values())),

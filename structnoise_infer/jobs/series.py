@@ -159,7 +159,7 @@ def _record(job: Job, image: Image, source: Source, verdicts: Mapping[int, Verdi
             name=printable(image.channel_names[index]) if image.channel_names else "",
             model=printable(model.bundle.source),
             model_sha256=model.bundle.fingerprint,
-            offset_removed=model.manifest.normalisation.offset,
+            offset_removed=model.manifest.normalisation.removed,
             fit=_fit(verdicts[index]),
         )
         for index, model in models.items()
