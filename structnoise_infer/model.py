@@ -1,5 +1,6 @@
 """A verified frozen model, loaded on a device."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -29,11 +30,12 @@ class Model:
     """`device` is auto, cpu, cuda[:N] or webgpu[:N]; auto takes CUDA where it really works.
 
     `threads` limits the CPU cores in use, and 0 takes them all. After loading, `device` names the
-    device that runs.
+    device that runs, and `workers` is the number of cores in use.
     """
 
     def __init__(self, bundle: Bundle, *, device: str = "auto", threads: int = 0) -> None:
         self.bundle, self.manifest, self.threads = bundle, bundle.manifest, threads
+        self.workers = threads or _usable_cores()
         detector = bundle.arrays(DETECTOR)
         self.pattern: Float32 | None = detector.get("pattern")
         self.interpolator: Float32 = detector["interpolator"]
@@ -98,6 +100,11 @@ class Model:
         self.device, self.encoder = device, self._graph(ENCODER, device)
         # Some broken installs show only when a convolution runs.
         self.encode(np.zeros((1, 1), np.float32), ["estimate"])
+
+
+def _usable_cores() -> int:
+    """A batch system or `taskset` may allow this process fewer cores than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _masked(plane: Float32, stride: int) -> dict[str, Array]:
