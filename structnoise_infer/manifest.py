@@ -1,6 +1,6 @@
 """The one schema of a frozen model's manifest.json."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -14,6 +14,8 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 Pixels = Annotated[int, Meta(ge=0, le=4096)]
 # A plain name, so that a manifest cannot point outside its model.
 FileName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z")]
+Lines = Literal["rows", "columns"]
+NoiseSource = Literal["darks", "repeats", "rows", "columns"]
 
 
 class Normalisation(Struct, frozen=True, omit_defaults=True):
@@ -22,6 +24,7 @@ class Normalisation(Struct, frozen=True, omit_defaults=True):
     `offset` is the darks' mean, which results lack. `scale` is the darks' sd. `gain` is the noise
     variance that one unit of signal adds. `low` and `high` bound the training images, less the offset.
     With `keeps_offset` no darks were seen: `offset` is only the level at which the noise has the sd `scale`.
+    If there is a gain too, `white` is the variance of the noise's white part at that level.
     """
 
     offset: float
@@ -31,6 +34,7 @@ class Normalisation(Struct, frozen=True, omit_defaults=True):
     low: float
     high: float
     keeps_offset: bool = False
+    white: Annotated[float, Meta(ge=0)] = 0.0
 
     @property
     def removed(self) -> float:
@@ -62,7 +66,10 @@ class Blend(Struct, frozen=True):
 
 
 class Training(Struct, frozen=True):
-    """Where a model came from. `noise_nll` is in nats per standardised pixel, on held-out darks."""
+    """Where a model came from. `noise_nll` is in nats per standardised pixel, on held-out darks.
+
+    Unless `noise_source` is "darks", `calibration` describes their stand-ins.
+    """
 
     images: str
     calibration: str
@@ -73,6 +80,19 @@ class Training(Struct, frozen=True):
     minutes: float
     device: str
     seed: int
+    noise_source: NoiseSource = "darks"
+
+    @property
+    def noise_origin(self) -> str:
+        """Where the noise came from, in words."""
+        if self.noise_source == "darks":
+            return f"dark frames: {self.calibration}"
+        source = (
+            "repeats of a static scene"
+            if self.noise_source == "repeats"
+            else f"the noisy images alone, as noise along their {self.noise_source}"
+        )
+        return f"{source}, which gave {self.calibration}; no offset or fixed pattern was measured"
 
 
 class Manifest(Struct, frozen=True, kw_only=True):

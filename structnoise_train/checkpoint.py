@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +36,25 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
     return content
 
 
-def load_noise_model(path: Path) -> dict[str, Any]:
-    """What `train_noise` wrote: config, weights, offset, scale and darks."""
+@dataclass(frozen=True)
+class SavedNoise:
+    """What `train_noise` writes. `frames` are the darks as they were read, or the `repeats`."""
+
+    config: dict[str, Any]
+    weights: dict[str, torch.Tensor]
+    offset: float
+    scale: float
+    frames: list[torch.Tensor]
+    repeats: bool
+
+
+def save_noise_model(path: Path, saved: SavedNoise) -> None:
+    save_checkpoint(path, vars(saved))
+
+
+def load_noise_model(path: Path) -> SavedNoise:
     content = load_checkpoint(path)
-    if "darks" not in content:
-        raise InputError(f"{path}: not a noise model. Give the file that `train-noise` wrote.")
-    return content
+    try:
+        return SavedNoise(**{field.name: content[field.name] for field in fields(SavedNoise)})
+    except KeyError as error:
+        raise InputError(f"{path}: not a noise model. Give the file that `train-noise` wrote.") from error

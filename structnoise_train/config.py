@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from structnoise_infer.errors import UsageError
+from structnoise_infer.manifest import NoiseSource
 
 # Early weights still keep some structured noise, which the risk rewards, so they must not win validation.
 _SETTLE = 3000
@@ -38,9 +39,17 @@ class Schedule(Struct, frozen=True):
 
 
 class NoiseConfig(Struct, frozen=True):
-    kind: Literal["autoregressive", "gated", "gaussian", "mixture"] = "autoregressive"
+    kind: Literal["autoregressive", "gated", "rows", "columns", "gaussian", "mixture", "histogram"] = (
+        "autoregressive"
+    )
     channels: int = 16
     components: int = 3
+
+    def suited_to(self, source: NoiseSource) -> "NoiseConfig":
+        """Noise that was found along lines says nothing of their neighbours, so the model must not look."""
+        if source in ("rows", "columns") and self.kind in ("autoregressive", "gated"):
+            return replace(self, kind=source)
+        return self
 
 
 class LadderConfig(Struct, frozen=True):
@@ -94,7 +103,7 @@ PRESETS = {
         ),
     )
 }
-NOISE_KINDS = ("autoregressive", "gaussian", "mixture")
+NOISE_KINDS = ("autoregressive", "gaussian", "mixture", "histogram")
 METHODS = ("refined", "hdn", "hdn3-6", "divnoising")
 
 
@@ -111,6 +120,8 @@ def configure(preset: str = "compact", *, noise: str = "autoregressive", method:
         config = replace(config, noise=NoiseConfig("gaussian", components=1))
     elif noise == "mixture":
         config = replace(config, noise=NoiseConfig("mixture"))
+    elif noise == "histogram":
+        config = replace(config, noise=NoiseConfig("histogram"))
     if method is not None:
         config = replace(config, refine=method == "refined")
     ladder = config.ladder

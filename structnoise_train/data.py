@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from structnoise_infer.arrays import Array, Float32
+from structnoise_infer.checks.derived import Derived
 from structnoise_infer.errors import InputError
 from structnoise_infer.manifest import Normalisation
 from structnoise_train.detector import TRANSFORMS, Detector
@@ -57,12 +58,17 @@ class Split:
 
 @dataclass(frozen=True)
 class Data:
-    """`images` is None when only the noise is learned."""
+    """`images` is None when only the noise is learned.
+
+    Without dark frames, `darks` are stand-ins. `repeats` is (2, pixels): deviations from the repeats' mean,
+    and the standardised signal under each.
+    """
 
     detector: Detector
     norm: Normalisation
     darks: Split
     images: Split | None
+    repeats: Tensor | None = None
 
     def shot(self, signal: Tensor) -> Tensor:
         """The variance that a standardised signal adds to its pixels."""
@@ -83,7 +89,11 @@ class Data:
 
 
 def prepare_data(
-    detector: Detector, darks: list[Float32], images: list[Float32], device: torch.device
+    detector: Detector,
+    darks: list[Float32],
+    images: list[Float32],
+    device: torch.device,
+    repeats: Derived | None = None,
 ) -> Data:
     """Standardise the planes, in place, and split them."""
     for plane in (*darks, *images):
@@ -94,7 +104,16 @@ def prepare_data(
     values = _sample(images, "noisy images") if images else np.array([-scale, scale])
     low, high = np.percentile(values, [0.01, 99.99]).tolist()
     level = float(np.clip(values, low, high).mean())
-    norm = Normalisation(float(detector.offset), level, scale, float(detector.gain), low, high)
+    norm = Normalisation(
+        float(detector.offset),
+        level,
+        scale,
+        float(detector.gain),
+        low,
+        high,
+        keeps_offset=detector.source != "darks",
+        white=float(detector.white),
+    )
 
     for plane in darks:
         plane /= np.float32(scale)
@@ -111,7 +130,14 @@ def prepare_data(
         # A pattern is known only under whole frames, so darks that have one are never cut.
         _split(darks, _HELD_DARKS, turns, device, cut=detector.pattern is None),
         _split(images, _HELD_IMAGES, turns, device, cut=True) if images else None,
+        None if repeats is None else _pixel_pairs(repeats, norm).to(device),
     )
+
+
+def _pixel_pairs(repeats: Derived, norm: Normalisation) -> Tensor:
+    present = np.isfinite(repeats.noise)
+    pairs = np.stack([repeats.noise[present], repeats.levels[present] - np.float32(norm.offset + norm.level)])
+    return torch.from_numpy(pairs / np.float32(norm.scale))
 
 
 def _sample(planes: Sequence[Float32], what: str) -> Array:

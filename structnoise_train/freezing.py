@@ -81,12 +81,13 @@ def freeze(trained: Trained, out: Path) -> Model:
             images=_describe(trained.images.all.planes),
             calibration=_describe(data.darks.all.planes),
             preset=recipe.config.name,
-            noise_model=recipe.config.noise.kind,
+            noise_model=recipe.config.noise.suited_to(data.detector.source).kind,
             noise_nll=round(held_out_nll(trained.noise, data.darks.held), 4),
             steps=trained.records["ladder"].best_step,
             minutes=round(sum(record.seconds for record in trained.records.values()) / 60, 2),
             device=data.darks.train.device.type,
             seed=recipe.seed,
+            noise_source=data.detector.source,
         ),
         credit=trained.state.credit,
         notes=trained.state.notes,
@@ -129,10 +130,13 @@ def _describe(planes: Sequence[Float32]) -> str:
 def _card(manifest: Manifest, has_pattern: bool) -> str:
     norm, training = manifest.normalisation, manifest.training
     facts = {
-        "noisy images": f"{training.images}, from {norm.low:.4g} to {norm.high:.4g} above the offset",
-        "calibration frames": f"{training.calibration}, offset {norm.offset:.4g} and sd {norm.scale:.4g}",
+        "noisy images": f"{training.images}, from {norm.low + norm.offset:.4g} "
+        f"to {norm.high + norm.offset:.4g}",
+        "noise from": training.noise_origin,
+        "noise": f"sd {norm.scale:.4g} at a level of {norm.offset:.4g}",
+        "offset removed": f"{norm.removed:.4g}",
         "shot noise": f"gain {norm.gain:.4g}" if norm.gain else "none",
-        "fixed pattern": "removed" if has_pattern else "none",
+        "fixed pattern": "removed" if has_pattern else "none is removed",
         "noise model": f"{training.noise_model}; held-out NLL {training.noise_nll} nats a pixel",
         "training": f"preset {training.preset}, {training.steps} steps, {training.minutes} minutes on "
         f"{training.device}, seed {training.seed}",

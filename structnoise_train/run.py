@@ -15,10 +15,10 @@ from structnoise_infer.arrays import Float32
 from structnoise_infer.errors import DeviceError, InputError, OutputError, UsageError
 from structnoise_infer.publishing import publishing, remove
 from structnoise_infer.runtime import parse_device
-from structnoise_train.checkpoint import load_noise_model
+from structnoise_train.checkpoint import SavedNoise, load_noise_model
 from structnoise_train.config import Config
 from structnoise_train.data import Data, prepare_data
-from structnoise_train.detector import survey
+from structnoise_train.detector import survey, survey_lines, survey_repeats
 from structnoise_train.loop import Record
 from structnoise_train.sources import read_planes
 
@@ -26,10 +26,14 @@ MAX_IMAGE_PIXELS, MAX_DARK_PIXELS = 2**28, 2**26
 
 
 class Recipe(Struct, frozen=True, kw_only=True):
-    """Inputs are absolute paths. The darks come from `calibration`, or from the file `noise_model`."""
+    """Inputs are absolute paths.
+
+    The noise comes from `calibration`, `repeats` or the file `noise_model`, or else from `noisy`.
+    """
 
     noisy: tuple[str, ...] = ()
     calibration: tuple[str, ...] = ()
+    repeats: tuple[str, ...] = ()
     noise_model: str | None = None
     flats: tuple[str, ...] = ()
     gain: float | None = None
@@ -129,21 +133,50 @@ def choose_device(device: str) -> torch.device:
     return torch.device(device)
 
 
-def read_darks(recipe: Recipe) -> list[Float32]:
-    if recipe.noise_model is None:
-        return _read(recipe, recipe.calibration, MAX_DARK_PIXELS)
-    return [plane.numpy() for plane in load_noise_model(Path(recipe.noise_model))["darks"]]
+@dataclass(frozen=True)
+class Inputs:
+    """A recipe's pixels. `frames` are darks, or `repeats`, and may be none."""
+
+    images: list[Float32]
+    frames: list[Float32]
+    repeats: bool
+    flats: list[Float32]
+    saved: SavedNoise | None
+
+    @classmethod
+    def read(cls, recipe: Recipe) -> "Inputs":
+        saved = None if recipe.noise_model is None else load_noise_model(Path(recipe.noise_model))
+        if saved is None:
+            frames = _read(recipe, recipe.calibration or recipe.repeats, MAX_DARK_PIXELS)
+        else:
+            frames = [plane.numpy() for plane in saved.frames]
+        repeats = saved.repeats if saved else bool(recipe.repeats)
+        if recipe.flats and (repeats or not frames):
+            raise UsageError(
+                "--flats give the gain only together with dark frames. Leave them out, or give --gain."
+            )
+        images = _read(recipe, recipe.noisy, MAX_IMAGE_PIXELS)
+        return cls(images, frames, repeats, _read(recipe, recipe.flats, MAX_DARK_PIXELS), saved)
+
+    def prepare(self, gain: float | None, device: torch.device) -> tuple[Data, str]:
+        """The surveyed and standardised data, and a hash of the pixels. It changes the planes in place."""
+        images, digest = self.images, hashlib.sha256()
+        for plane in (*self.frames, *images, *self.flats):
+            digest.update(np.ascontiguousarray(plane).data)
+        if self.repeats:
+            found = survey_repeats(self.frames, images, gain=gain)
+            data = prepare_data(found.detector, found.darks, images, device, found.derived)
+        elif self.frames:
+            detector = survey(self.frames, images, flats=self.flats, gain=gain)
+            data = prepare_data(detector, self.frames, images, device)
+        else:
+            found = survey_lines(images, gain=gain)
+            data = prepare_data(found.detector, found.darks, images, device)
+        return data, digest.hexdigest()
 
 
 def load_data(recipe: Recipe, device: torch.device) -> tuple[Data, str]:
-    """The surveyed and standardised data, and a hash of the pixels that were read."""
-    darks, images = read_darks(recipe), _read(recipe, recipe.noisy, MAX_IMAGE_PIXELS)
-    flats = _read(recipe, recipe.flats, MAX_DARK_PIXELS)
-    digest = hashlib.sha256()
-    for plane in (*darks, *images, *flats):
-        digest.update(np.ascontiguousarray(plane).data)
-    detector = survey(darks, images, flats=flats, gain=recipe.gain)
-    return prepare_data(detector, darks, images, device), digest.hexdigest()
+    return Inputs.read(recipe).prepare(recipe.gain, device)
 
 
 def _read(recipe: Recipe, inputs: Sequence[str], most_pixels: int) -> list[Float32]:

@@ -1,7 +1,7 @@
 """`train`, `train_noise` and `export`: the steps from files to a frozen model."""
 
-import time
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +12,8 @@ import torch
 from structnoise_infer.arrays import Float32
 from structnoise_infer.errors import InputError, OutputError, UsageError
 from structnoise_infer.manifest import Manifest
-from structnoise_train.checkpoint import load_noise_model, save_checkpoint
+from structnoise_train.checkpoint import SavedNoise, load_noise_model, save_noise_model
+from structnoise_train.clock import Clock, Observer
 from structnoise_train.config import PRESETS, Config, NoiseConfig
 from structnoise_train.data import Data
 from structnoise_train.freezing import Trained, claim, freeze
@@ -21,22 +22,15 @@ from structnoise_train.ladder_task import LadderTask
 from structnoise_train.loop import Trainer
 from structnoise_train.noise import NoiseModel, build_noise_model
 from structnoise_train.noise_task import NoiseTask, held_out_nll
-from structnoise_train.run import Recipe, RunFolder, State, absolute, choose_device, load_data, read_darks
+from structnoise_train.run import Inputs, Recipe, RunFolder, State, absolute, choose_device, load_data
 from structnoise_train.training_report import write_report
 
+__all__ = ["Observer", "Outcome", "draw_noise", "export", "train", "train_noise"]
+
 Paths = str | Path | Iterable[str | Path]
-MAX_MINUTES = 30 * 24 * 60
 _NOISE_SHARE = 0.12
 # Calibration, export and the report take about this long, plus the time of so many training steps.
 _FINISH_SECONDS, _FINISH_STEPS = 25, 400
-
-
-@dataclass(frozen=True)
-class Observer:
-    """`progress` gets a stage's name and the share of all the time that is spent; `note` gets news."""
-
-    progress: Callable[[str, float], None] = lambda stage, done: None
-    note: Callable[[str], None] = lambda message: None
 
 
 @dataclass(frozen=True)
@@ -55,6 +49,7 @@ def train(
     *,
     out: str | Path,
     calibration: Paths = (),
+    repeats: Paths = (),
     noise_model: str | Path | None = None,
     flats: Paths = (),
     gain: float | None = None,
@@ -71,14 +66,15 @@ def train(
 ) -> Outcome:
     """Learn the noise, train the denoiser, and freeze both into the folder `out`, within `minutes`.
 
-    The noise comes from `calibration` (frames with no specimen) or from a `train_noise` file. The run's
+    The noise comes from `calibration` (frames with no specimen), `repeats` (frames of one static scene) or a
+    `train_noise` file. With none of them it comes from the images, and must run along one axis. The run's
     state is kept in `<out>.run`, and the same call carries on from it after an interruption.
     """
-    started, total = time.monotonic(), _seconds(minutes)
-    observer, out = observer or Observer(), Path(out).resolve()
+    clock, out = Clock(minutes, observer), Path(out).resolve()
     recipe = Recipe(
         noisy=absolute(noisy),
         calibration=absolute(calibration),
+        repeats=absolute(repeats),
         noise_model=None if noise_model is None else absolute(noise_model)[0],
         flats=absolute(flats),
         gain=gain,
@@ -89,32 +85,30 @@ def train(
     )
     if not recipe.noisy:
         raise UsageError("give the noisy images to train on.")
-    if bool(recipe.calibration) == bool(recipe.noise_model):
-        raise UsageError("give either --calibration (frames with no specimen) or --noise-model.")
+    if sum(map(bool, (recipe.calibration, recipe.repeats, recipe.noise_model))) > 1:
+        raise UsageError("give only one of --calibration, --repeats and --noise-model.")
     claim(out, overwrite)
-    folder = RunFolder.beside(out)
-    data, state = _begin(recipe, folder, device, overwrite, observer, credit, notes)
+    folder, chosen, inputs = RunFolder.beside(out), choose_device(device), Inputs.read(recipe)
+    data, data_hash = inputs.prepare(gain, chosen)
+    state = State(recipe, data_hash, credit, notes)
+    _begin(state, data, folder, overwrite, clock.observer)
 
     noise = _noise_trainer(recipe, data, folder)
-    if recipe.noise_model and not noise.record.steps:
-        _adopt(noise, Path(recipe.noise_model), recipe, data, observer)
-    started -= noise.record.seconds
-    _run(noise, _NOISE_SHARE * total, "noise model", started, total, observer)
-
+    if inputs.saved and not noise.record.steps:
+        _adopt(noise, inputs.saved, recipe, data, clock.observer)
+    clock.run(noise, "noise model", lambda left: _NOISE_SHARE * clock.total)
     ladder = _ladder_trainer(recipe, data, noise.result(), folder)
-    started -= ladder.record.seconds
-    before = time.monotonic() - started - ladder.record.seconds
 
-    def seconds() -> float:
+    def seconds(left: float) -> float:
         record = ladder.record
         finish = _FINISH_SECONDS + _FINISH_STEPS * record.seconds / max(record.steps, 1)
-        return max(total - before - finish, (total - before) / 2, 0.1 * total)
+        return max(left - finish, left / 2, 0.1 * clock.total)
 
     try:
-        ladder.run(seconds, lambda: observer.progress("denoiser", (time.monotonic() - started) / total))
+        clock.run(ladder, "denoiser", seconds)
     finally:
         folder.write_log({"noise": noise.record, "ladder": ladder.record})
-    observer.progress("export", (time.monotonic() - started) / total)
+    clock.tell("export")
     outcome = _finish(state, data, noise, ladder, folder, out)
     folder.write(msgspec.structs.replace(state, exported=True))
     return outcome
@@ -124,6 +118,7 @@ def train_noise(
     calibration: Paths,
     *,
     out: str | Path,
+    repeats: bool = False,
     minutes: float = 3,
     config: Config = PRESETS["compact"],
     channel: int | None = None,
@@ -135,28 +130,28 @@ def train_noise(
 ) -> float:
     """Learn the noise alone, into the file `out`. Return the held-out NLL, in nats per standardised pixel.
 
-    The file also holds the frames, which `train` needs as real noise.
+    The frames are darks, or with `repeats` frames of one static scene. The file also holds them,
+    since `train` needs real noise.
     """
-    started, total = time.monotonic(), _seconds(minutes)
-    observer, out = observer or Observer(), Path(out).resolve()
+    clock, out = Clock(minutes, observer), Path(out).resolve()
     if out.exists() and not (overwrite and load_noise_model(out)):
         raise OutputError(f"{out}: exists. Choose another --out, or replace a noise model with --overwrite.")
-    recipe = Recipe(calibration=absolute(calibration), channel=channel, axes=axes, config=config, seed=seed)
-    folder = RunFolder.beside(out)
-    data, state = _begin(recipe, folder, device, overwrite, observer)
+    paths = absolute(calibration)
+    if not paths:
+        raise UsageError("give the frames to learn the noise from.")
+    darks, repeated = ((), paths) if repeats else (paths, ())
+    recipe = Recipe(calibration=darks, repeats=repeated, channel=channel, axes=axes, config=config, seed=seed)
+    folder, chosen, inputs = RunFolder.beside(out), choose_device(device), Inputs.read(recipe)
+    frames = [torch.tensor(plane) for plane in inputs.frames]
+    data, data_hash = inputs.prepare(None, chosen)
+    state = State(recipe, data_hash)
+    _begin(state, data, folder, overwrite, clock.observer)
+
     noise = _noise_trainer(recipe, data, folder)
-    _run(
-        noise,
-        max(0.95 * total - (time.monotonic() - started), total / 2),
-        "noise model",
-        started,
-        total,
-        observer,
-    )
+    clock.run(noise, "noise model", lambda left: max(left - 0.05 * clock.total, clock.total / 2))
     folder.write_log({"noise": noise.record})
-    content = {"config": msgspec.to_builtins(config.noise), "weights": noise.result().state_dict()}
-    content |= {"offset": data.norm.offset, "scale": data.norm.scale}
-    save_checkpoint(out, content | {"darks": [torch.from_numpy(plane) for plane in read_darks(recipe)]})
+    settings, weights = msgspec.to_builtins(config.noise), noise.result().state_dict()
+    save_noise_model(out, SavedNoise(settings, weights, data.norm.offset, data.norm.scale, frames, repeats))
     folder.write(msgspec.structs.replace(state, exported=True))
     return held_out_nll(noise.result(), data.darks.held)
 
@@ -164,9 +159,9 @@ def train_noise(
 def draw_noise(noise_model: str | Path, shape: tuple[int, int, int], *, seed: int = 0) -> Float32:
     """(frames, H, W) made-up darks from a `train_noise` file, in input units and without a fixed pattern."""
     saved = load_noise_model(Path(noise_model))
-    model = build_noise_model(msgspec.convert(saved["config"], NoiseConfig))
-    model.load_state_dict(saved["weights"])
-    return np.asarray(model.sample(*shape, seed)[:, 0] * saved["scale"] + saved["offset"], np.float32)
+    model = build_noise_model(msgspec.convert(saved.config, NoiseConfig))
+    model.load_state_dict(saved.weights)
+    return np.asarray(model.sample(*shape, seed)[:, 0] * saved.scale + saved.offset, np.float32)
 
 
 def export(run: str | Path, *, out: str | Path, device: str = "auto", overwrite: bool = False) -> Outcome:
@@ -185,38 +180,31 @@ def export(run: str | Path, *, out: str | Path, device: str = "auto", overwrite:
     )
 
 
-def _seconds(minutes: float) -> float:
-    if not 0 < minutes <= MAX_MINUTES:
-        raise UsageError(f"minutes is {minutes}; it must be above 0 and at most {MAX_MINUTES}.")
-    return 60 * minutes
-
-
-def _begin(
-    recipe: Recipe,
-    folder: RunFolder,
-    device: str,
-    overwrite: bool,
-    observer: Observer,
-    credit: str = "",
-    notes: str = "",
-) -> tuple[Data, State]:
-    data, data_hash = load_data(recipe, choose_device(device))
-    state = State(recipe, data_hash, credit, notes)
+def _begin(state: State, data: Data, folder: RunFolder, overwrite: bool, observer: Observer) -> None:
     if folder.start(state, overwrite):
         observer.note(f"Resuming from {folder.path}.")
-    norm = data.norm
-    observer.note(
-        f"Detector: offset {norm.offset:.4g}, noise sd {norm.scale:.4g}, shot-noise gain {norm.gain:.4g}, "
-        f"{'no' if data.detector.pattern is None else 'a'} fixed pattern. Device: {data.darks.all.device}."
-    )
-    for note in data.detector.notes:
+    norm, detector = data.norm, data.detector
+    noise = f"noise sd {norm.scale:.4g}, shot-noise gain {norm.gain:.4g}"
+    if detector.source == "darks":
+        found = (
+            f"offset {norm.offset:.4g}, {noise}, {'no' if detector.pattern is None else 'a'} fixed pattern"
+        )
+    else:
+        source = (
+            "the repeats" if detector.source == "repeats" else f"the images, along their {detector.source}"
+        )
+        found = f"from {source}: {noise}, at a lowest level of {norm.offset:.4g}. No offset will be removed"
+    observer.note(f"Detector: {found}. Device: {data.darks.all.device}.")
+    for note in detector.notes:
         observer.note(note)
-    return data, state
 
 
 def _noise_trainer(recipe: Recipe, data: Data, folder: RunFolder) -> Trainer[NoiseModel]:
     task = NoiseTask(recipe.config, data, recipe.seed)
-    return Trainer(task, recipe.config.noise_schedule, folder.noise, recipe.seed)
+    trainer = Trainer(task, recipe.config.noise_schedule, folder.noise, recipe.seed)
+    if task.network.closed_form and not trainer.record.finished:
+        trainer.adopt(task.network.state_dict())
+    return trainer
 
 
 def _ladder_trainer(recipe: Recipe, data: Data, noise: NoiseModel, folder: RunFolder) -> Trainer[Ladder]:
@@ -225,20 +213,17 @@ def _ladder_trainer(recipe: Recipe, data: Data, noise: NoiseModel, folder: RunFo
     return Trainer(task, recipe.config.schedule, folder.ladder, recipe.seed)
 
 
-def _adopt(noise: Trainer[NoiseModel], path: Path, recipe: Recipe, data: Data, observer: Observer) -> None:
-    saved = load_noise_model(path)
-    if saved["config"] != msgspec.to_builtins(recipe.config.noise):
-        raise UsageError(f"{path}: was trained with another --preset or --noise. Give the same ones here.")
-    if data.norm.gain:
-        observer.note("The images have shot noise, which darks lack, so the noise model is trained again.")
-    else:
-        noise.adopt(saved["weights"])
-
-
-def _run(
-    trainer: Trainer[NoiseModel], seconds: float, stage: str, started: float, total: float, observer: Observer
+def _adopt(
+    noise: Trainer[NoiseModel], saved: SavedNoise, recipe: Recipe, data: Data, observer: Observer
 ) -> None:
-    trainer.run(lambda: seconds, lambda: observer.progress(stage, (time.monotonic() - started) / total))
+    if saved.config != msgspec.to_builtins(recipe.config.noise):
+        raise UsageError(
+            f"{recipe.noise_model}: was trained with another --preset or --noise. Give the same ones here."
+        )
+    if data.norm.gain or not math.isclose(saved.scale, data.norm.scale, rel_tol=1e-3):
+        observer.note("Shot noise depends on the images, so the noise model is trained again.")
+    else:
+        noise.adopt(saved.weights)
 
 
 def _finish(

@@ -43,10 +43,8 @@ def write_report(trained: Trained, model: Model, path: Path) -> tuple[str, ...]:
         report.table(
             [
                 ("noisy images", training.images),
-                (
-                    "calibration frames",
-                    f"{training.calibration}; offset {norm.offset:.4g}, sd {norm.scale:.4g}",
-                ),
+                ("noise from", training.noise_origin),
+                ("noise", f"sd {norm.scale:.4g} at a level of {norm.offset:.4g}"),
                 ("shot-noise gain", f"{norm.gain:.4g}"),
                 ("held-out NLL of the noise", f"{training.noise_nll} nats per standardised pixel"),
                 ("denoiser", f"{training.steps} steps on {training.device}, preset {training.preset}"),
@@ -59,7 +57,9 @@ def write_report(trained: Trained, model: Model, path: Path) -> tuple[str, ...]:
         ),
         *(_example(image, result, norm.scale) for image, result in zip(noisy, results, strict=True)),
         report.heading("The learned noise"),
-        report.paragraph("Real and generated noise should have the same texture and autocorrelation."),
+        report.paragraph(
+            "Generated noise should have the texture and autocorrelation of the noise beside it."
+        ),
         _noise(trained, [image - result.mean for image, result in zip(noisy, results, strict=True)]),
         report.heading("Losses"),
         report.paragraph(
@@ -121,7 +121,9 @@ def _noise(trained: Trained, residuals: list[Array]) -> Html:
     generated = list(trained.noise.sample(count, side, side)[:, 0].cpu().numpy())
     reach = min(_LAGS, side - 1)
     kinds = {
-        "real noise": [_middle(plane, _IMAGE_SIDE) for plane in darks[:32]],
+        "real noise" if trained.data.detector.source == "darks" else "derived noise": [
+            _middle(plane, _IMAGE_SIDE) for plane in darks[:32]
+        ],
         "generated noise": generated,
     }
     return report.gallery(

@@ -305,7 +305,9 @@ def test_training_reads_one_chosen_channel_and_thins_large_inputs(tmp_path):
     ("arguments", "code", "words"),
     [
         (["train", "missing.tif", "--calibration", "darks.tif"], 1, "missing.tif"),
-        (["train", "noisy.tif"], 2, "--calibration"),
+        (["train", "noisy.tif", "--calibration", "darks.tif", "--repeats", "darks.tif"], 2, "only one"),
+        (["train", "noisy.tif", "--flats", "darks.tif"], 2, "--gain"),
+        (["train", "noisy.tif", "--repeats", "noisy.tif"], 1, "scene"),
         (["train", "noisy.tif", "--calibration", "darks.tif", "--minutes", "0"], 2, "minutes"),
         (
             ["train", "noisy.tif", "--calibration", "darks.tif", "--preset", "huge"],

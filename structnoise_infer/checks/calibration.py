@@ -15,8 +15,9 @@ from structnoise_infer.checks.darks import Direct, measure_direct, measure_score
 from structnoise_infer.checks.history import Record, append, read_history
 from structnoise_infer.checks.reference import Reference, load_reference
 from structnoise_infer.checks.reporting import render
+from structnoise_infer.checks.stand_ins import from_lines, from_repeats, read_repeat_files, read_repeats
 from structnoise_infer.checks.verdict import Verdict
-from structnoise_infer.checks.windows import MIN_SIDE, Window, read_windows, spread
+from structnoise_infer.checks.windows import MIN_SIDE, Window, read_windows, require_channel, spread
 from structnoise_infer.errors import InputError, UsageError
 from structnoise_infer.images import Image, find_images, from_array, open_images
 from structnoise_infer.model import Model
@@ -30,6 +31,8 @@ _MAX_FILES = 64
 # Wider than for the pooled frames, since each file is another chance of a false alarm.
 _FILE_MISFIT = 1.4
 _CONSEQUENCES = {"calibration", "innovation_rms", "whiteness"}
+_DERIVED = "as in training, that noise was derived from differences between {}"
+_HOW = {"repeats": "the frames, which must show one static scene", "rows": "rows", "columns": "columns"}
 _MORE = "give more frames, or larger ones"
 
 
@@ -52,6 +55,7 @@ def check(
 ) -> Verdict:
     """Compare noise-only frames (files, folders, globs or an array) with what `model` learned.
 
+    A model that learned from repeats takes repeats or darks, and one from images alone takes scans.
     At most MAX_PIXELS are read, and judged together and file by file. `report` names an HTML page to write.
     `history` names a file to append to; the report then shows the drift of this model's checks.
     Only the status "passed" means that the model fits.
@@ -63,19 +67,30 @@ def check(
     past = [] if history is None else read_history(Path(history))
     model = load_model(model, device="cpu")
     reference = load_reference(model)
+    norm, source = model.manifest.normalisation, model.manifest.training.noise_source
     if isinstance(calibration, np.ndarray):
-        names = ["an array"]
-        parts = {names[0]: _read(model, [from_array(calibration, axes=axes)], 1, channel, origin)}
+        names, images = ["an array"], [from_array(calibration, axes=axes)]
+        if source == "repeats":
+            parts = {"": from_repeats(norm, read_repeats(images, channel), MAX_PIXELS)}
+        else:
+            parts = {"": _read(model, images, 1, channel, origin)}
     else:
         given = [calibration] if isinstance(calibration, str | os.PathLike) else calibration
         paths = find_images([Path(path) for path in given])
+        if not paths:
+            raise InputError("no calibration frames were given.")
         names = [printable(str(path)) for path in paths]
-        parts = _read_files(model, paths, axes, channel, origin)
+        if source == "repeats":
+            parts = {"": from_repeats(norm, read_repeat_files(paths, axes, channel), MAX_PIXELS)}
+        else:
+            parts = _read_files(model, paths, axes, channel, origin)
 
     outcome = _judge(model, reference, [window for windows in parts.values() for window in windows])
     verdict = outcome.verdict
     if verdict.status == "passed" and len(parts) > 1 and (problems := _odd_files(model, reference, parts)):
         verdict = Verdict("failed", problems, verdict.figures)
+    if verdict.status == "failed" and source != "darks":
+        verdict = replace(verdict, problems=(*verdict.problems, _DERIVED.format(_HOW[source])))
     record = Record(
         time=datetime.now(UTC).replace(microsecond=0),
         model=printable(model.bundle.source),
@@ -98,8 +113,6 @@ def check(
 def _read_files(
     model: Model, paths: Sequence[Path], axes: str | None, channel: int | None, origin: tuple[int, int] | None
 ) -> dict[str, list[Window]]:
-    if not paths:
-        raise InputError("no calibration frames were given.")
     chosen = spread(len(paths), _MAX_FILES)
     parts = {}
     for number in chosen:
@@ -116,13 +129,15 @@ def _read(
     model: Model, images: Sequence[Image], shares: int, channel: int | None, origin: tuple[int, int] | None
 ) -> list[Window]:
     for image in images:
-        if channel is None and (count := image.channels) > 1:
-            raise InputError(
-                f"{image.path or 'the array'}: it has {count} channels, and a model describes one detector. "
-                f"Choose one with --channel, from 0 to {count - 1}."
-            )
+        require_channel(image, channel)
     pixels, most = MAX_PIXELS // shares, _MAX_WINDOWS // shares
-    return read_windows(model, images, pixels=pixels, most=most, channel=channel, origin=origin)
+    windows = read_windows(model, images, pixels=pixels, most=most, channel=channel, origin=origin)
+    source = model.manifest.training.noise_source
+    return (
+        from_lines(model.manifest.normalisation, source, windows)
+        if source in ("rows", "columns")
+        else windows
+    )
 
 
 def _judge(model: Model, reference: Reference, windows: Sequence[Window]) -> _Outcome:

@@ -56,11 +56,13 @@ def compare(norm: Normalisation, reference: Reference, direct: Direct, scored: S
     # The noise model takes out what ties blocks together, so there every block counts.
     now, before = (replace(one.summary, independent=one.summary.blocks) for one in (scored, reference.scored))
     scored_limits = _limits(now, before, _SCORED_TOLERANCE + slack + edge * _SCORED_EDGE)
-    tests = (
+    tests: tuple[Test, ...] = (
         *_direct_tests(norm, direct.summary.mean, reference.direct.summary.mean, direct_limits),
         _peak_test(strongest_new_peak(direct, reference.direct)),
         *_scored_tests(scored.summary.mean, reference.scored.summary.mean, scored_limits),
     )
+    if norm.keeps_offset:
+        tests = tuple(test for test in tests if test.key != "offset")
     return Comparison(tests, min(direct_limits[1], scored_limits[4]) <= _WIDEST_GAIN + slack)
 
 

@@ -154,6 +154,7 @@ def _drift(records: Sequence[Record]) -> list[Html]:
     plots = [
         plot(label, column(key), Series(_LEARNED, days, column(f"{key}_expected"), dashed=True))
         for key, label in (("offset", "offset"), ("sd", "noise sd"), ("nll", "negative log-likelihood"))
+        if np.isfinite(column(key)).any()
     ]
     worst = [
         max((value for name, value in record.figures.items() if name.endswith("_misfit")), default=np.nan)

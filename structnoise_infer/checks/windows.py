@@ -7,7 +7,7 @@ from math import gcd, prod
 import numpy as np
 
 from structnoise_infer.arrays import Array, Float32
-from structnoise_infer.errors import UsageError
+from structnoise_infer.errors import InputError, UsageError
 from structnoise_infer.images import Image
 from structnoise_infer.model import Model
 
@@ -65,27 +65,50 @@ def spread(total: int, count: int) -> list[int]:
     return [(2 * n + 1) * total // (2 * count) for n in range(count)]
 
 
-def _places(
-    image: Image, channel: int | None, count: int
-) -> list[tuple[tuple[int, ...], tuple[slice, slice]]]:
-    """Planes and boxes, over as many different planes as `count` allows."""
+def plane_indices(image: Image, channel: int | None, most: int) -> list[tuple[int, ...]]:
+    """The first planes of a channel, which an image that has several must be given."""
+    require_channel(image, channel)
+    lengths = _lengths(image, channel)
+    return [_index(image, channel, lengths, number) for number in range(min(most, prod(lengths)))]
+
+
+def require_channel(image: Image, channel: int | None) -> None:
+    if channel is None and (count := image.channels) > 1:
+        raise InputError(
+            f"{image.path or 'the array'}: it has {count} channels, and a model describes one detector. "
+            f"Choose one with --channel, from 0 to {count - 1}."
+        )
+
+
+def _lengths(image: Image, channel: int | None) -> list[int]:
+    """Of the leading axes, within one channel."""
     if not 0 <= (channel or 0) < image.channels:
         raise UsageError(
             f"{image.path or 'the array'}: there is no channel {channel}; "
             f"choose from 0 to {image.channels - 1}."
         )
-    axes = image.axes[:-2]
-    lengths = [1 if axis == "C" else length for axis, length in zip(axes, image.shape, strict=False)]
+    return [1 if axis == "C" else length for axis, length in zip(image.axes[:-2], image.shape, strict=False)]
+
+
+def _index(image: Image, channel: int | None, lengths: Sequence[int], number: int) -> tuple[int, ...]:
+    plane = np.unravel_index(number, lengths) if lengths else ()
+    return tuple(
+        (channel or 0) if axis == "C" else int(at) for axis, at in zip(image.axes[:-2], plane, strict=True)
+    )
+
+
+def _places(
+    image: Image, channel: int | None, count: int
+) -> list[tuple[tuple[int, ...], tuple[slice, slice]]]:
+    """Planes and boxes, over as many different planes as `count` allows."""
+    lengths = _lengths(image, channel)
     grid = [-(-length // SIDE) for length in image.shape[-2:]]
     planes, cells = prod(lengths), prod(grid)
     # Golden-ratio steps scatter the cells, where equal shares could put them all in one column.
     step = next(n for n in range(round(_GOLDEN * cells), 2 * cells + 1) if gcd(n, cells) == 1)
     places = []
     for n, chosen in enumerate(spread(planes * cells, count)):
-        plane = np.unravel_index(chosen // cells, lengths) if lengths else ()
-        index = tuple(
-            (channel or 0) if axis == "C" else int(at) for axis, at in zip(axes, plane, strict=True)
-        )
+        index = _index(image, channel, lengths, chosen // cells)
         cell = divmod((cells // 2 + n * step) % cells, grid[1])
         rows, columns = (
             slice(at * length // parts, (at + 1) * length // parts)

@@ -15,7 +15,10 @@ app = typer.Typer()
 
 @app.command()
 def check(
-    calibration: Annotated[list[str], typer.Argument(help="Noise-only frames: files, folders or globs.")],
+    calibration: Annotated[
+        list[str],
+        typer.Argument(help="Darks, or what the model learned its noise from: files, folders or globs."),
+    ],
     model: options.Model = None,
     report: Annotated[
         Path | None, typer.Option(metavar="F.html", help="Write the verdict and plots as one HTML page.")
@@ -44,8 +47,9 @@ def check(
     if verdict.status != "passed":
         raise (MismatchError if verdict.status == "failed" else InputError)(verdict.message)
     figures = verdict.figures
-    say(
-        f"passed: {verdict.message} "
-        f"Offset {figures['offset']:.5g} (learned {figures['offset_expected']:.5g}), "
-        f"noise sd {figures['sd']:.4g} (learned {figures['sd_expected']:.4g})."
-    )
+    found = [
+        f"{label} {figures[key]:.5g} (learned {figures[f'{key}_expected']:.5g})"
+        for key, label in (("offset", "offset"), ("sd", "noise sd"))
+        if key in figures
+    ]
+    say(f"passed: {verdict.message} {', '.join(found).capitalize()}.")

@@ -60,7 +60,7 @@ def show(model: AnyModel = None, json: Json = False) -> None:
         "path": str(found.path),
         "fingerprint": found.fingerprint,
         "images": training.images,
-        "calibration": training.calibration,
+        "noise from": training.noise_origin,
         "training": f"{training.preset}, {training.steps} steps in {training.minutes:.1f} minutes "
         f"on {training.device}",
         "offset removed": f"{norm.removed:.6g}",

@@ -21,7 +21,10 @@ app = typer.Typer()
 Minutes = Annotated[float, typer.Option(help="The time to take, in all.")]
 Preset = Annotated[str, typer.Option(help="compact, large (for a GPU) or paper (the published sizes).")]
 Noise = Annotated[
-    str, typer.Option(help="The noise model: autoregressive, or the pixel-independent gaussian or mixture.")
+    str,
+    typer.Option(
+        help="The noise model: autoregressive, or the pixel-independent gaussian, mixture or histogram."
+    ),
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda[:N].")]
 ModelOut = Annotated[Path, typer.Option("--out", help="The model's folder.")]
@@ -33,6 +36,9 @@ def train(
     out: ModelOut,
     calibration: Annotated[
         list[str] | None, typer.Option(help="Frames with no specimen, at the same settings. May be repeated.")
+    ] = None,
+    repeats: Annotated[
+        list[str] | None, typer.Option(help="Frames of one static scene, in their place. May be repeated.")
     ] = None,
     noise_model: Annotated[
         Path | None, typer.Option(help="A file from `train-noise`, in their place.")
@@ -57,7 +63,10 @@ def train(
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
-    """Learn the noise, train the denoiser and freeze both. Repeat the command to resume it."""
+    """Learn the noise, train the denoiser and freeze both. Repeat the command to resume it.
+
+    With no darks, repeats or noise model, the noise is found in the images, and must run along one axis.
+    """
     started = time.monotonic()
     _require_extra("torch", "onnxscript", "scipy")
     from structnoise_train import training
@@ -68,6 +77,7 @@ def train(
             noisy,
             out=out,
             calibration=calibration or (),
+            repeats=repeats or (),
             noise_model=noise_model,
             flats=flats or (),
             gain=gain,
@@ -91,6 +101,9 @@ def train_noise(
         list[str], typer.Argument(help="Frames with no specimen: files, folders or globs.")
     ],
     out: Annotated[Path, typer.Option(help="The file to write, for `train --noise-model`.")],
+    repeats: Annotated[
+        bool, typer.Option("--repeats", help="The frames are repeats of one static scene.")
+    ] = False,
     minutes: Minutes = 3,
     preset: Preset = "compact",
     noise: Noise = "autoregressive",
@@ -111,6 +124,7 @@ def train_noise(
         nll = training.train_noise(
             calibration,
             out=out,
+            repeats=repeats,
             minutes=_less_start_up(minutes, started),
             config=configure(preset, noise=noise),
             channel=channel,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from structnoise_infer.arrays import Array
-from structnoise_infer.errors import MismatchError
+from structnoise_infer.errors import MismatchError, UsageError
 from structnoise_train.detector.floor import DarkFloor, Floor
 
 _SIGMAS = 3.0
@@ -57,6 +57,36 @@ def _matters(floor: Floor, dark: DarkFloor, gain: float, white: bool) -> bool:
     bright = floor.level[np.cumsum(floor.share) > 0.97].min(initial=floor.level.max())
     floors = np.clip(0.2 * dark.variance / floor.dark, 0.3, 1.5) if white else 1.5
     return bool(gain * bright >= max(floors * floor.dark, 0.03 * dark.variance))
+
+
+def fit_slope(floor: Floor) -> tuple[float, float]:
+    """The gain and its uncertainty from noise with no texture, and no darks to fix the line's lower end."""
+    if len(floor.level) < 3:
+        return 0.0, 0.0
+    error = np.hypot(floor.error, 0.02 * (floor.dark + floor.excess))
+    (slope, _), covariance = np.polyfit(floor.level, floor.excess, 1, w=1 / error, cov="unscaled")
+    doubt = float(np.sqrt(covariance[0, 0]))
+    if slope < 5 * doubt or slope * np.ptp(floor.level) < 0.2 * floor.dark:
+        return 0.0, 0.0
+    return float(slope), doubt
+
+
+def check_gain(gain: float | None) -> None:
+    if gain is not None and not 0 <= gain < np.inf:
+        raise UsageError(f"the gain is {gain}; give the variance per unit of signal, 0 or more")
+
+
+def choose_gain(given: float | None, fitted: float, doubt: float, notes: list[str]) -> float:
+    """The given gain, else the fitted one. Doubts are added to `notes`."""
+    if given is None:
+        if doubt > 0.05 * fitted:
+            notes.append(
+                f"The gain of {fitted:.3g} is uncertain by {doubt / fitted:.0%}; give it, or darks and flats"
+            )
+        return fitted
+    if fitted and abs(fitted - given) > 0.1 * fitted:
+        notes.append(f"The gain in use is {given:.3g}, but the images suggest {fitted:.3g}")
+    return float(given)
 
 
 def fit_flat_gain(floor: Floor) -> float:

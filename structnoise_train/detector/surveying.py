@@ -8,10 +8,11 @@ import numpy as np
 from scipy.ndimage import maximum_filter
 
 from structnoise_infer.arrays import Array, Float32
-from structnoise_infer.errors import InputError, MismatchError, UsageError
+from structnoise_infer.errors import InputError, MismatchError
+from structnoise_infer.manifest import NoiseSource
 from structnoise_train.detector.darks import check_darks, check_distinct
 from structnoise_train.detector.floor import BLOCK, LEAST_BLOCKS, DarkFloor, dark_floor, measure_floor
-from structnoise_train.detector.gain import check_floor, fit_flat_gain, fit_gain
+from structnoise_train.detector.gain import check_floor, check_gain, choose_gain, fit_flat_gain, fit_gain
 from structnoise_train.detector.pattern import LEAST_FRAMES, Pattern, find_pattern
 from structnoise_train.detector.specimen import holds_specimen
 from structnoise_train.detector.structure import check_spectrum, check_spikes
@@ -23,11 +24,13 @@ from structnoise_train.detector.tiles import sample_planes, sample_tiles, whole_
 class Detector:
     """A pixel reads offset + pattern + signal + dark noise + shot noise of variance gain × signal.
 
-    offset: the darks' mean, in input units.
+    offset: the darks' mean, in input units. With no darks, the lowest level of the signal.
     pattern: per-pixel offsets of mean zero and of the darks' shape, hot pixels included, or None.
     gain: variance per input unit of signal; exactly 0.0 where the noise is additive.
     symmetries: the names in TRANSFORMS, bar the identity, that leave the dark noise's statistics alone.
     notes: what could not be measured or stays in doubt, as sentences for the user.
+    source: where the noise was found.
+    white: with a gain and no darks, the variance of the noise's white part at the offset.
     """
 
     offset: float
@@ -35,6 +38,8 @@ class Detector:
     gain: float
     symmetries: tuple[str, ...]
     notes: tuple[str, ...] = ()
+    source: NoiseSource = "darks"
+    white: float = 0.0
 
 
 def survey(
@@ -50,8 +55,7 @@ def survey(
     images'. Raises InputError for unusable darks or flats, and MismatchError where darks and gain do not
     explain the images. Large inputs are sampled, always in the same way.
     """
-    if gain is not None and not 0 <= gain < np.inf:
-        raise UsageError(f"the gain is {gain}; give the variance per unit of signal, 0 or more")
+    check_gain(gain)
     for plane in (*darks, *images, *flats):
         if plane.ndim != 2:
             raise InputError(f"a frame has shape {plane.shape}; give 2-D planes")
@@ -69,24 +73,22 @@ def survey(
     dark_blocks, _ = whole_tiles(noise, BLOCK)
     dark = dark_floor(dark_blocks)
     if gain is None and flats:
-        gain = _flat_gain([flat - zero for flat in _unclipped(sample_planes(flats))], dark)
+        gain = _flat_gain([flat - zero for flat in unclipped(sample_planes(flats))], dark)
 
-    signals = [image - zero for image in _unclipped(sample_planes(images))]
+    signals = [image - zero for image in unclipped(sample_planes(images))]
     blocks, _ = whole_tiles(signals, BLOCK)
     if len(blocks) >= LEAST_BLOCKS:
-        check_spectrum(noise, signals)
         floor = measure_floor(blocks, blocks.mean(axis=(1, 2), dtype=np.float64), dark)
-        fitted, doubt = fit_gain(floor, dark)
-        if gain is None:
-            gain = fitted
-            if doubt > 0.05 * gain:
-                notes.append(
-                    f"The gain of {gain:.3g} is uncertain by {doubt / gain:.0%}; flats would settle it"
-                )
-        elif fitted and abs(fitted - gain) > 0.1 * fitted:
-            notes.append(f"The gain in use is {gain:.3g}, but the images suggest {fitted:.3g}")
-        notes += check_floor(floor, dark, gain)
-        check_spikes(dark_blocks, blocks, dark.variance, gain)
+        gain = choose_gain(gain, *fit_gain(floor, dark), notes)
+        try:
+            check_spectrum(noise, signals)
+            notes += check_floor(floor, dark, gain)
+            check_spikes(dark_blocks, blocks, dark.variance, gain)
+        except MismatchError as error:
+            raise MismatchError(
+                f"{error}. Noise that comes with the light or the beam shows in repeats of a static scene: "
+                "give them with --repeats, in place of the darks"
+            ) from error
     elif images:
         notes.append("The images have too few whole, unclipped blocks to be compared with the darks")
     offsets = pattern.offsets if pattern else None
@@ -104,7 +106,10 @@ def _pattern(darks: Sequence[Array], others: dict[str, Sequence[Array]]) -> tupl
     for dark in darks:
         by_shape.setdefault(dark.shape, []).append(dark)
     if any(holds_specimen(sample_planes(group)) for group in by_shape.values()):
-        raise InputError("the dark frames show a specimen or a scene; record them with no light")
+        raise InputError(
+            "the dark frames show a specimen or a scene; record them with no light, or give frames of a "
+            "static scene as --repeats"
+        )
     alike = max(by_shape.values(), key=len)
     if len(alike) < LEAST_FRAMES:
         return None, [f"A fixed pattern was not looked for: that takes {LEAST_FRAMES} darks of one size"]
@@ -119,7 +124,7 @@ def _pattern(darks: Sequence[Array], others: dict[str, Sequence[Array]]) -> tupl
     return pattern, []
 
 
-def _unclipped(planes: Sequence[Array]) -> list[Array]:
+def unclipped(planes: Sequence[Array]) -> list[Array]:
     """Saturated and padded pixels have no noise, so they and their surroundings are marked as missing."""
     tiles, _ = sample_tiles(planes, BLOCK)
     values, counts = np.unique(tiles[np.isfinite(tiles)], return_counts=True)

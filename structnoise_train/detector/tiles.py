@@ -80,3 +80,10 @@ def mean_and_error(values: Array, owners: Array) -> tuple[Array, Array]:
     mean = values.mean(axis=0, dtype=np.float64)
     sums = np.add.reduceat(values - mean, starts)
     return mean, np.sqrt(np.sum(sums**2, axis=0) * len(sums) / max(len(sums) - 1, 1)) / len(values)
+
+
+def differences(planes: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+    """Of distant planes: (a − b) / √2, which has their noise and no fixed pattern, and their mean."""
+    half = len(planes) // 2
+    pairs = [(a, b) for a, b in zip(planes[:half], planes[half:], strict=False) if a.shape == b.shape]
+    return [(a - b) / np.float32(np.sqrt(2)) for a, b in pairs], [(a + b) / 2 for a, b in pairs]

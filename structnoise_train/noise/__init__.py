@@ -3,16 +3,20 @@
 from structnoise_train.config import NoiseConfig
 from structnoise_train.noise.base import NoiseModel
 from structnoise_train.noise.gated import GatedPixelCNN
-from structnoise_train.noise.independent import Independent
+from structnoise_train.noise.independent import Histogram, Independent, SmoothMixture
+from structnoise_train.noise.line import LineWise
 from structnoise_train.noise.pixelcnn import PixelCNN
 
-__all__ = ["NoiseModel", "build_noise_model"]
+__all__ = ["Independent", "NoiseModel", "build_noise_model"]
 
 _KINDS: dict[str, type[NoiseModel]] = {
     "autoregressive": PixelCNN,
     "gated": GatedPixelCNN,
-    "gaussian": Independent,
-    "mixture": Independent,
+    "rows": LineWise,
+    "columns": LineWise,
+    "gaussian": SmoothMixture,
+    "mixture": SmoothMixture,
+    "histogram": Histogram,
 }
 
 

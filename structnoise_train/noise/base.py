@@ -54,6 +54,8 @@ class NoiseModel(nn.Module):
     floor: Tensor
     # How far a pixel's context reaches up, and to the right for each row up.
     rows_seen, slant = 2 * LINE, PATCH
+    # Whether it is complete without a step of training.
+    closed_form = False
 
     def __init__(self, config: NoiseConfig) -> None:
         super().__init__()
@@ -69,6 +71,14 @@ class NoiseModel(nn.Module):
     def typical_sd(self, shot: Tensor) -> Tensor:
         """Roughly the sd of what cannot be predicted of each pixel."""
         return (self.floor.square() + shot).sqrt()
+
+    def views(self, noise: Tensor, mask: Tensor, typical: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The linear prediction's error, the darks' share of `typical`, and four planes for a network."""
+        residual = self.whitener(noise)
+        surprise = residual * mask / typical
+        quiet = self.floor / typical
+        seen = torch.cat([noise * quiet, surprise, surprise.abs(), mask * quiet], 1)
+        return residual, quiet, seen.contiguous(memory_format=torch.channels_last)
 
     def predict(self, noise: Tensor, mask: Tensor, typical: Tensor) -> tuple[Tensor, Tensor]:
         """A baseline for the means, and the mixture's parameters in units of `typical`."""

@@ -33,11 +33,7 @@ class PixelCNN(NoiseModel):
         self.out = self.head(width)
 
     def predict(self, noise: Tensor, mask: Tensor, typical: Tensor) -> tuple[Tensor, Tensor]:
-        residual = self.whitener(noise)
-        surprise = residual * mask / typical
-        quiet = self.floor / typical
-        seen = torch.cat([noise * quiet, surprise, surprise.abs(), mask * quiet], 1)
-        seen = seen.contiguous(memory_format=torch.channels_last)
+        residual, quiet, seen = self.views(noise, mask, typical)
         # A negative pad drops the pixel's own row or column, which is what makes the model causal.
         state = self.above(F.pad(seen, (1, 1, 2, -1)))
         for index, (layer, dilation) in enumerate(zip(self.vertical, _COLUMN_DILATIONS, strict=True)):

@@ -1,0 +1,40 @@
+"""A run's time budget, and how it tells its progress."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from structnoise_infer.errors import UsageError
+from structnoise_train.loop import Network, Trainer
+
+MAX_MINUTES = 30 * 24 * 60
+
+
+@dataclass(frozen=True)
+class Observer:
+    """`progress` gets a stage's name and the share of all the time that is spent; `note` gets news."""
+
+    progress: Callable[[str, float], None] = lambda stage, done: None
+    note: Callable[[str], None] = lambda message: None
+
+
+class Clock:
+    """`total` is the budget in seconds. What a resumed run has trained already counts as spent."""
+
+    def __init__(self, minutes: float, observer: Observer | None) -> None:
+        if not 0 < minutes <= MAX_MINUTES:
+            raise UsageError(f"minutes is {minutes}; it must be above 0 and at most {MAX_MINUTES}.")
+        self.total, self.observer, self._started = 60 * minutes, observer or Observer(), time.monotonic()
+
+    @property
+    def spent(self) -> float:
+        return time.monotonic() - self._started
+
+    def tell(self, stage: str) -> None:
+        self.observer.progress(stage, self.spent / self.total)
+
+    def run(self, trainer: Trainer[Network], stage: str, share: Callable[[float], float]) -> None:
+        """Train for `share(left)` seconds, where `left` is what the earlier stages have left."""
+        left = self.total - self.spent
+        self._started -= trainer.record.seconds
+        trainer.run(lambda: share(left), lambda: self.tell(stage))
