@@ -12,7 +12,7 @@ import numpy as np
 import tifffile
 from msgspec.structs import replace
 
-from structnoise_infer import Denoised, Settings, denoise
+from structnoise_infer import Denoised, MismatchError, Settings, denoise
 from structnoise_train.config import PRESETS, Config
 from structnoise_train.evaluate import score
 from structnoise_train.training import train
@@ -20,9 +20,11 @@ from structnoise_train.training import train
 COLUMNS = ("psnr", "ssim", "slope", "bias", "variance_ratio", "coverage90", "sharpness")
 
 
-def trained(folder: Path, model: Path, minutes: float, config: Config, seed: int = 0) -> Path:
+def trained(
+    folder: Path, model: Path, minutes: float, config: Config, seed: int = 0, darks: bool = True
+) -> Path:
     if not model.exists():
-        calibration = folder / "calibration.tif"
+        calibration = folder / "calibration.tif" if darks else ()
         train(
             folder / "train.tif",
             calibration=calibration,
@@ -56,6 +58,7 @@ def main() -> None:
     options.add_argument("--seed", type=int, default=0)
     options.add_argument("--samples", type=int, nargs="+", default=[100, 0], help="0 is --fast")
     options.add_argument("--steps", type=int, nargs=2, metavar=("NOISE", "LADDER"), help="stop after these")
+    options.add_argument("--no-calibration", action="store_true", help="learn the noise from train.tif alone")
     arguments = options.parse_args()
     config = PRESETS["compact"]
     if arguments.steps:
@@ -64,11 +67,19 @@ def main() -> None:
         config = replace(config, noise_schedule=noise, schedule=ladder)
     rows = []
     for folder in arguments.sets:
-        model = trained(folder, arguments.out / folder.name, arguments.minutes, config, arguments.seed)
+        darks = not arguments.no_calibration
+        out = arguments.out / (folder.name if darks else f"{folder.name}-no-calibration")
+        try:
+            model = trained(folder, out, arguments.minutes, config, arguments.seed, darks)
+        except MismatchError as error:
+            rows.append([folder.name, "", *[""] * len(COLUMNS), f"refused: {error}"])
+            continue
         truth = tifffile.imread(folder / "truth.tif").astype(np.float64)
+        # The truth lacks the detector's offset, which a model that saw no darks leaves in.
+        kept = 0 if darks else tifffile.imread(folder / "calibration.tif").mean(dtype=np.float64)
         for count in arguments.samples:
             result = denoised(folder, model, Settings(samples=count) if count else Settings(fast=True))
-            scores = score(result.mean, result.variance, truth)
+            scores = score(result.mean - kept, result.variance, truth)
             figures = [f"{getattr(scores, name):.{2 if name == 'psnr' else 3}f}" for name in COLUMNS]
             rows.append([folder.name, str(count or "fast"), *figures, result.verdict.status])
     print_table(["set", "K", *COLUMNS, "fit check"], rows)

@@ -55,7 +55,7 @@ class NoiseTask:
     def validate(self, averaged: NoiseModel) -> float:
         rng = np.random.default_rng(0)
         if self.pairs:
-            return float(averaged.nll(*_pixels(self.pairs[1], 2**17, rng)))
+            return float(averaged.nll(*_pixels(self.pairs[1], 2**15, rng)))
         batches = self.data.darks.held.patches(rng, 2**17, self.largest)
         return float(np.mean([float(averaged.nll(*self._with_shot(*batch, rng))) for batch in batches]))
 

@@ -9,7 +9,7 @@ from structnoise_train.noise import build_noise_model
 from structnoise_train.noise.whitening import Whitener
 
 CONTEXTUAL = ["autoregressive", "gated"]
-KINDS = [*CONTEXTUAL, "gaussian", "mixture"]
+KINDS = [*CONTEXTUAL, "rows", "columns", "gaussian", "mixture", "histogram"]
 
 
 def striped(count, side, seed=0):
@@ -26,7 +26,7 @@ def models():
     for kind in KINDS:
         model = build_noise_model(NoiseConfig(kind, channels=8, components=1 if kind == "gaussian" else 3))
         model.prepare(darks, darks, np.random.default_rng(0))
-        for parameter in model.parameters():
+        for parameter in () if model.closed_form else model.parameters():
             parameter.data += 0.1 * torch.randn_like(parameter)
         made[kind] = model.double().requires_grad_(False)
     return made
@@ -50,6 +50,15 @@ def test_no_pixel_sees_itself_or_what_follows(models, kind, row, column):
     assert influence(models[kind], row, column).flatten()[20 * row + column :].max() < 1e-12
 
 
+@pytest.mark.parametrize("kind", ["rows", "columns"])
+@given(line=st.integers(0, 19), place=st.integers(0, 19))
+def test_a_line_model_sees_the_earlier_pixels_of_its_line_and_no_others(models, kind, line, place):
+    seen = influence(models[kind], line, place) if kind == "rows" else influence(models[kind], place, line).T
+    assert (seen[line, :place] > 1e-12).all()
+    seen[line, :place] = 0
+    assert seen.max() < 1e-12
+
+
 @pytest.mark.parametrize("kind", CONTEXTUAL)
 def test_there_is_no_blind_spot(models, kind):
     seen = influence(models[kind], 10, 10) > 1e-9
@@ -66,7 +75,7 @@ def test_the_context_ends_at_the_slant_that_sampling_relies_on(models, kind):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("shot", [0.0, 4.0])
 def test_the_density_integrates_to_one_and_to_its_cdf(models, kind, shot):
-    values = torch.linspace(-40, 40, 2001, dtype=torch.float64)
+    values = torch.linspace(-80, 80, 4001, dtype=torch.float64)
     noise = striped(1, 4).double().repeat(len(values), 1, 1, 1)
     noise[:, 0, 3, 2] = values
     found = mixture(models[kind], noise, shot)

@@ -49,10 +49,10 @@ class Derived:
         return np.where(np.isnan(self.noise), np.nan, darks).astype(np.float32)
 
 
-def pieces(planes: Sequence[Array]) -> list[Array]:
-    """Views of one shape, at most SIDE a side, that cover nearly all of the planes."""
+def pieces(planes: Sequence[Array], side: int = SIDE) -> list[Array]:
+    """Views of one shape, at most `side` a side, that cover nearly all of the planes."""
     smallest = np.min([plane.shape for plane in planes], axis=0)
-    height, width = smallest // -(-smallest // SIDE)
+    height, width = smallest // -(-smallest // side)
     return [
         plane[top : top + height, left : left + width]
         for plane in planes

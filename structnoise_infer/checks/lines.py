@@ -11,14 +11,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from structnoise_infer.arrays import Array
 from structnoise_infer.checks.derived import Derived, blur, pieces
-from structnoise_infer.checks.windows import MIN_SIDE
+from structnoise_infer.checks.windows import MIN_SIDE, SIDE
 from structnoise_infer.manifest import Lines
 
 _DIFFERENCE = np.array([1.0, -6, 15, -20, 15, -6, 1])
 # Odd where the difference is even, so that choosing lines by it does not bias their noise.
 _DETAIL = np.array([0.0, 1, -2, 0, 2, -1, 0])
 _STEP, _ALONG = 2, 9
-_BUSY, _MOST_MISSING = 1.6, 0.1
+_BUSY, _MOST_MISSING, _ENOUGH = 1.6, 0.1, 0.25
 
 
 def noise_from_lines(planes: Sequence[Array], lines: Lines) -> Derived | None:
@@ -26,11 +26,16 @@ def noise_from_lines(planes: Sequence[Array], lines: Lines) -> Derived | None:
     if not planes:
         return None
     turned = lines == "columns"
-    cut = pieces([plane.T if turned else plane for plane in planes])
-    noise, levels, detail = (np.concatenate(part) for part in zip(*map(_differences, cut), strict=True))
-    kept = np.flatnonzero(np.isnan(noise).mean(axis=1) <= _MOST_MISSING)
+    # Shorter lines fit between padding and saturated areas.
+    for side in (SIDE, SIDE // 2, SIDE // 4):
+        cut = pieces([plane.T if turned else plane for plane in planes], side)
+        noise, levels, detail = (np.concatenate(part) for part in zip(*map(_differences, cut), strict=True))
+        kept = np.flatnonzero(np.isnan(noise).mean(axis=1) <= _MOST_MISSING)
+        if len(kept) > _ENOUGH * len(noise):
+            break
     if len(kept):
-        kept = kept[detail[kept] <= _BUSY * np.quantile(detail[kept], 0.2)]
+        quiet, median = np.quantile(detail[kept], [0.2, 0.5])
+        kept = kept[detail[kept] <= max(_BUSY * quiet, median)]
     if len(kept) < MIN_SIDE:
         return None
     # Neighbouring differences share lines, and so are correlated. Shuffled, they are not.

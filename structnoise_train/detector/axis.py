@@ -11,16 +11,17 @@ import numpy as np
 from scipy import fft
 
 from structnoise_infer.arrays import Array
+from structnoise_infer.checks.derived import blur
 from structnoise_infer.errors import InputError, MismatchError
 from structnoise_infer.manifest import Lines
-from structnoise_train.detector.tiles import differences, whole_tiles
+from structnoise_train.detector.tiles import differences, sample_tiles
 
 _SIDE, _LEAST_TILES, _SECTORS = 64, 8, 12
 # In cycles a pixel.
 _OUTER, _RING = 0.39, (0.2, 0.36)
 # The sizes at which each flaw is refused.
 _CROSS_SHARE, _PEAK_RATIO, _SECTOR_EXCESS, _RISE = 0.15, 4.0, 0.7, 1.0
-_PEAK_SHARE, _GONE = 0.02, 0.3
+_PEAK_SHARE, _GONE, _MOST_MISSING = 0.02, 0.3, 0.005
 _STATIC = ", the same in every frame"
 _REMEDY = "give dark frames with --calibration, or repeats of a static scene with --repeats"
 
@@ -38,6 +39,9 @@ def find_lines(images: Sequence[Array]) -> tuple[Lines, list[str]]:
     """The lines that the noise runs along, and notes on what a line-wise model will leave."""
     side = min(_SIDE, *(min(image.shape) for image in images))
     power = _spectra(images, side)
+    if len(power) < _LEAST_TILES and side > _SIDE // 2:
+        side = _SIDE // 2
+        power = _spectra(images, side)
     if len(power) < _LEAST_TILES:
         raise InputError(
             f"the images hold {len(power)} whole, unclipped tiles of {side}×{side} pixels, and it takes "
@@ -52,7 +56,7 @@ def find_lines(images: Sequence[Array]) -> tuple[Lines, list[str]]:
     for lines in sorted(views, key=lambda lines: -_stripes(_quiet(views[lines][0])[0])):
         flaws = _flaws(views[lines][0], lines)
         # What is the same in every frame cannot be told from the scene, and does not mislead the training.
-        live = _flaws(views[lines][1], lines) if len(changing) >= _LEAST_TILES else flaws
+        live = _flaws(views[lines][1], lines, lenient=False) if len(changing) >= _LEAST_TILES else flaws
         pairs = list(zip(flaws, live, strict=True))
         if worst := [flaw for flaw, moving in pairs if min(flaw.size, moving.size) > 1]:
             refusals.append(worst[0].what)
@@ -71,10 +75,14 @@ def find_lines(images: Sequence[Array]) -> tuple[Lines, list[str]]:
 
 def _spectra(planes: Sequence[Array], side: int) -> Array:
     """The power of each tapered tile that is not padding. White noise gives its variance everywhere."""
-    tiles = whole_tiles(planes, side)[0].astype(np.float64)
+    tiles = sample_tiles(planes, side)[0].astype(np.float64)
+    tiles = tiles[np.isnan(tiles).mean(axis=(1, 2)) <= _MOST_MISSING]
+    # Dead pixels would otherwise leave no tile whole.
+    gaps = np.isnan(tiles)
+    tiles = np.nan_to_num(tiles - np.nanmean(tiles, axis=(1, 2), keepdims=True))
+    tiles[gaps] = blur(tiles, 3, 3)[gaps]
     tiles = tiles[(np.diff(tiles, 2, axis=1) != 0).mean(axis=(1, 2)) > 0.2]
     taper = np.hanning(side + 1)[:-1]
-    tiles -= tiles.mean(axis=(1, 2), keepdims=True)
     return np.asarray(np.abs(fft.fft2(tiles * np.outer(taper, taper))) ** 2 / (taper @ taper) ** 2)
 
 
@@ -102,11 +110,14 @@ def _stripes(spectrum: Array) -> float:
     return float(line.mean() - np.median(line))
 
 
-def _flaws(power: Array, lines: Lines) -> list[_Flaw]:
-    """What noise along the rows of these spectra does not explain. `lines` is what those rows are."""
+def _flaws(power: Array, lines: Lines, lenient: bool = True) -> list[_Flaw]:
+    """What noise along the rows of these spectra does not explain. `lines` is what those rows are.
+
+    Allowances for chance and specimen are `lenient`. To show that a flaw is absent, none may be made.
+    """
     spectrum, count = _quiet(power)
     side, line = len(spectrum), _line_spectrum(spectrum)
-    variance, chance = float(line.mean()), count**-0.5
+    variance, chance = float(line.mean()), lenient * count**-0.5
     across, along = _frequencies(side)
 
     # The taper spreads stripes that run across the lines over three rows of the spectrum.
@@ -121,14 +132,14 @@ def _flaws(power: Array, lines: Lines) -> list[_Flaw]:
     cells = [cell for sector in range(_SECTORS) if (cell := ring & (sectors == sector)).sum() > 2]
     expected = np.array([np.broadcast_to(line, spectrum.shape)[cell].mean() for cell in cells])
     excess = np.array([spectrum[cell].mean() for cell in cells]) - expected
-    isotropic = 3 * max(float(np.median(excess)), 0)
+    isotropic = lenient * 3 * max(float(np.median(excess)), 0)
     directed = list((excess - isotropic) / expected - 2.5 * chance)
     # Long streaks make a ridge that is narrower than a sector, and that falls as stripes do not.
     frequencies = np.abs(fft.fftfreq(side))
     for view in (spectrum, spectrum.T):
         profile = view[:, [-1, 0, 1]].mean(axis=1)
         inner = profile[(frequencies >= _RING[0]) & (frequencies <= _RING[1])].mean()
-        directed.append((inner - isotropic) / profile[frequencies >= _OUTER].mean() - 1 - 4 * chance)
+        directed.append((inner - isotropic) / profile[frequencies >= _OUTER].mean() - 1 - 2.5 * chance)
 
     other = "columns" if lines == "rows" else "rows"
     return [

@@ -44,7 +44,7 @@ def fit_gain(floor: Floor, dark: DarkFloor) -> tuple[float, float]:
     gain = float(leverage @ excess[usable]) / precision
 
     white = float(weight @ floor.middle) < _WHITE * float(weight @ floor.excess)
-    if not _matters(floor, dark, gain, white) or floor.share @ (lit & _too_quiet(floor, dark, gain)) > 0.02:
+    if not _matters(floor, dark, gain, white) or floor.share @ (lit & too_quiet(floor, dark, gain)) > 0.02:
         return 0.0, 0.0
     return gain, float(np.hypot(precision**-0.5, leverage @ tail[usable] / precision))
 
@@ -114,7 +114,7 @@ def check_floor(floor: Floor, dark: DarkFloor, gain: float) -> list[str]:
     def times(ranges: Array) -> str:
         return f"{np.average(ratio[ranges], weights=floor.share[ranges]):.2g} times"
 
-    quiet = _too_quiet(floor, dark, gain)
+    quiet = too_quiet(floor, dark, gain)
     if floor.share @ quiet > 0.25:
         raise MismatchError(
             f"the images' fine noise has only {times(quiet)} the variance that {source} give; "
@@ -153,7 +153,7 @@ def _slack(floor: Floor, dark: DarkFloor, gain: float) -> Array:
     return np.asarray(_SIGMAS * floor.error + gain * shift)
 
 
-def _too_quiet(floor: Floor, dark: DarkFloor, gain: float) -> Array:
+def too_quiet(floor: Floor, dark: DarkFloor, gain: float) -> Array:
     """Texture can only add, so a floor that is too low has no innocent cause."""
     return np.asarray(floor.dark + floor.excess + _slack(floor, dark, gain) < 0.75 * _expected(floor, gain))
 

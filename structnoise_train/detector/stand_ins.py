@@ -14,7 +14,14 @@ from structnoise_infer.errors import InputError, MismatchError
 from structnoise_infer.manifest import NoiseSource
 from structnoise_train.detector.axis import find_lines
 from structnoise_train.detector.floor import BLOCK, LEAST_BLOCKS, DarkFloor, Floor, dark_floor, measure_floor
-from structnoise_train.detector.gain import check_floor, check_gain, choose_gain, fit_gain, fit_slope
+from structnoise_train.detector.gain import (
+    check_floor,
+    check_gain,
+    choose_gain,
+    fit_gain,
+    fit_slope,
+    too_quiet,
+)
 from structnoise_train.detector.specimen import holds_specimen
 from structnoise_train.detector.structure import check_spectrum, check_spikes
 from structnoise_train.detector.surveying import Detector, unclipped
@@ -55,12 +62,14 @@ def survey_lines(images: Sequence[Float32], *, gain: float | None = None) -> Sta
     blocks = whole_tiles(sample, BLOCK)[0] - np.float32(offset)
     with _darks_as("quiet lines"):
         check_spikes(whole_tiles(list(derived.noise), BLOCK)[0], blocks, noise.variance, gain)
-    ratio = (floor.dark + floor.excess) / (floor.dark + gain * floor.level)
-    if gain and floor.share @ (ratio < 0.7) > 0.25:
+    if gain and floor.share @ too_quiet(floor, noise, gain) > 0.25:
         raise MismatchError(
             f"the images have less fine noise than a gain of {gain:.3g} gives; give a lower --gain, or none"
         )
-    if floor.share @ (ratio > 2) > 0.1:
+    if (
+        floor.share @ (floor.excess > floor.dark + gain * (2 * floor.level + np.sqrt(noise.level_variance)))
+        > 0.1
+    ):
         notes.append(
             "The fine variance rises with brightness by more than the gain explains. That is kept as "
             "texture; if it is shot noise, give the gain"
