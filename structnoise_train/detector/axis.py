@@ -53,7 +53,7 @@ def find_lines(images: Sequence[Array]) -> tuple[Lines, list[str]]:
         "columns": (power.swapaxes(1, 2), changing.swapaxes(1, 2)),
     }
     refusals = []
-    for lines in sorted(views, key=lambda lines: -_stripes(_quiet(views[lines][0])[0])):
+    for lines in sorted(views, key=lambda lines: -_stripes(_quiet(views[lines][0]).mean(axis=0))):
         flaws = _flaws(views[lines][0], lines)
         # What is the same in every frame cannot be told from the scene, and does not mislead the training.
         live = _flaws(views[lines][1], lines, lenient=False) if len(changing) >= _LEAST_TILES else flaws
@@ -91,12 +91,21 @@ def _frequencies(side: int) -> tuple[Array, Array]:
     return across, along
 
 
-def _quiet(power: Array) -> tuple[Array, int]:
-    """The mean spectrum of the tiles with least specimen, and their number."""
+def _quiet(power: Array, share: float = 0.25) -> Array:
+    """The spectra of the tiles with least specimen."""
     across, along = np.abs(_frequencies(power.shape[-1]))
     oblique = (np.minimum(across, along) > 0.04) & (np.hypot(across, along) < _RING[0])
-    count = max(_LEAST_TILES, len(power) // 4)
-    return power[np.argsort(power[:, oblique].mean(axis=1))[:count]].mean(axis=0), count
+    return power[np.argsort(power[:, oblique].mean(axis=1))[: max(_LEAST_TILES, int(share * len(power)))]]
+
+
+def _fall(power: Array) -> float:
+    """By how much a ridge down the spectra's first columns falls outwards. That of stripes does not.
+
+    Medians, since a few tiles may hold an edge of the specimen that runs along an axis.
+    """
+    frequencies, ridge = np.abs(fft.fftfreq(power.shape[-1])), power[:, :, [-1, 0, 1]].mean(axis=2)
+    inner, outer = (frequencies >= _RING[0]) & (frequencies <= _RING[1]), frequencies >= _OUTER
+    return float(np.median(ridge[:, inner].mean(axis=1)) / np.median(ridge[:, outer].mean(axis=1))) - 1
 
 
 def _line_spectrum(spectrum: Array) -> Array:
@@ -115,9 +124,10 @@ def _flaws(power: Array, lines: Lines, lenient: bool = True) -> list[_Flaw]:
 
     Allowances for chance and specimen are `lenient`. To show that a flaw is absent, none may be made.
     """
-    spectrum, count = _quiet(power)
+    quiet, calm = _quiet(power), _quiet(power, 0.5)
+    spectrum = quiet.mean(axis=0)
     side, line = len(spectrum), _line_spectrum(spectrum)
-    variance, chance = float(line.mean()), lenient * count**-0.5
+    variance, chance = float(line.mean()), lenient * len(quiet) ** -0.5
     across, along = _frequencies(side)
 
     # The taper spreads stripes that run across the lines over three rows of the spectrum.
@@ -134,12 +144,9 @@ def _flaws(power: Array, lines: Lines, lenient: bool = True) -> list[_Flaw]:
     excess = np.array([spectrum[cell].mean() for cell in cells]) - expected
     isotropic = lenient * 3 * max(float(np.median(excess)), 0)
     directed = list((excess - isotropic) / expected - 2.5 * chance)
-    # Long streaks make a ridge that is narrower than a sector, and that falls as stripes do not.
-    frequencies = np.abs(fft.fftfreq(side))
-    for view in (spectrum, spectrum.T):
-        profile = view[:, [-1, 0, 1]].mean(axis=1)
-        inner = profile[(frequencies >= _RING[0]) & (frequencies <= _RING[1])].mean()
-        directed.append((inner - isotropic) / profile[frequencies >= _OUTER].mean() - 1 - 2.5 * chance)
+    # Long streaks make a ridge that is narrower than a sector.
+    allowed = isotropic / float(np.median(line)) + 3 * lenient * len(calm) ** -0.5
+    directed += [_fall(view) - allowed for view in (calm, calm.swapaxes(1, 2))]
 
     other = "columns" if lines == "rows" else "rows"
     return [
