@@ -9,7 +9,7 @@ from structnoise_infer.bundle import EXAMPLE
 from structnoise_infer.errors import ModelError
 from structnoise_infer.manifest import Normalisation
 from structnoise_infer.model import Model
-from structnoise_infer.sampling import denoise_window, ladder_sums
+from structnoise_infer.sampling import denoise_window, sample_window
 from structnoise_infer.settings import Settings
 from structnoise_infer.synthetic import scmos_noise, tissue
 from structnoise_infer.tiling import Tile, whole
@@ -70,8 +70,7 @@ def _outputs(model: Model, inputs: Mapping[str, Array]) -> dict[str, Float32]:
     one_pass = denoise_window(model, image, tile, 0, Settings(fast=True))
     sampled = denoise_window(model, image, tile, 0, _SETTINGS)
     # A blend may give the decoder next to no weight, so one raw sample is compared as well.
-    encoded = model.encode(image, [name for name in model.encoder.outputs if name != "variance"])
-    single = ladder_sums(model, encoded, tile, 0, Settings(samples=1))
+    _, single = sample_window(model, image, tile, 0, Settings(samples=1))
     scores = model.score_noise(inputs["noise"])
     return {
         "one_pass_mean": one_pass.mean,

@@ -1,16 +1,23 @@
 """A verified frozen model, loaded on a device."""
 
-import os
+import threading
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.bundle import DECODER, DETECTOR, ENCODER, NOISE, Bundle
+from structnoise_infer.cores import Cores, usable_cores
+from structnoise_infer.decoding import Sampler
 from structnoise_infer.errors import DeviceError, MismatchError
 from structnoise_infer.runtime import Graph, Resident
 from structnoise_infer.tiling import Box, round_up
+
+ONE_PASS = ["estimate", "variance"]
+# A core for each window is the most efficient. But one that is alone and not small gains from all cores,
+# and large ones take turns on all of them, since each needs much memory.
+_SMALL_WINDOW, LARGE_WINDOW = 2**18, 3 * 2**19
 
 
 @dataclass(frozen=True)
@@ -30,12 +37,17 @@ class Model:
     """`device` is auto, cpu, cuda[:N] or webgpu[:N]; auto takes CUDA where it really works.
 
     `threads` limits the CPU cores in use, and 0 takes them all. After loading, `device` names the
-    device that runs, and `workers` is the number of cores in use.
+    device that runs, and `workers` is the number of cores in use, however many threads call the model.
     """
 
     def __init__(self, bundle: Bundle, *, device: str = "auto", threads: int = 0) -> None:
         self.bundle, self.manifest, self.threads = bundle, bundle.manifest, threads
-        self.workers = threads or _usable_cores()
+        self.workers = threads or usable_cores()
+        self.cores, self.large_turn = Cores(self.workers), threading.Lock()
+        # A GPU's buffers for the shapes that it met last, least recent first.
+        self.samplers: dict[tuple[int, ...], Sampler] = {}
+        self._loading = threading.Lock()
+        self._graphs: dict[tuple[str, str, int], Graph] = {}
         detector = bundle.arrays(DETECTOR)
         self.pattern: Float32 | None = detector.get("pattern")
         self.interpolator: Float32 = detector["interpolator"]
@@ -46,9 +58,14 @@ class Model:
                 raise
             self._start("cpu")
 
-    @cached_property
+    @property
     def decoder(self) -> Graph:
-        return self._graph(DECODER, self.device)
+        """The CPU's, for any shape."""
+        return self._shared(DECODER, "cpu", 1)
+
+    def fixed_decoder(self, inputs: Mapping[str, Array | Resident]) -> Graph:
+        """A GPU's decoder for inputs of these shapes. Its recordings and its memory go when it does."""
+        return self._load(DECODER, self.device, 1, self.decoder.dimensions(inputs))
 
     def pattern_for(self, shape: tuple[int, ...], origin: tuple[int, int] | None) -> Float32 | None:
         """The fixed pattern under a plane of this shape whose corner lies at `origin` in the darks."""
@@ -76,35 +93,43 @@ class Model:
             centred /= norm.scale
         return np.asarray(centred, np.float32)
 
-    def encode(self, window: Float32, outputs: list[str]) -> dict[str, Resident]:
+    def encode(
+        self,
+        window: Float32,
+        outputs: list[str],
+        *,
+        alone: bool = False,
+        into: Mapping[str, Resident] | None = None,
+    ) -> dict[str, Resident]:
         """Run the encoder on a standardised window, padded to the stride. NaN counts as outside the image."""
-        return self.encoder.run(_masked(window, self.manifest.geometry.stride), outputs)
+        # What else is running must not decide this, or rounding would differ from one run to the next.
+        wide = self.device == "cpu" and window.size >= (_SMALL_WINDOW if alone else LARGE_WINDOW)
+        threads = self.workers if wide else 1
+        with self.cores.held(threads):
+            inputs = _masked(window, self.manifest.geometry.stride)
+            return self._shared(ENCODER, self.device, threads).run(inputs, outputs, into)
 
     def score_noise(self, noise: Float32) -> NoiseScores:
         """Score one dark frame, given as (dark - offset - pattern) / scale. NaN pixels score NaN."""
-        inputs = _masked(noise, 1)
-        found = self._noise.run(inputs | {"shot": np.zeros_like(inputs["mask"])}, self._noise.outputs)
+        graph, inputs = self._shared(NOISE, "cpu", self.workers), _masked(noise, 1)
+        with self.cores.held(self.workers):
+            found = graph.run(inputs | {"shot": np.zeros_like(inputs["mask"])}, graph.outputs)
         missing = np.where(inputs["mask"][0, 0], np.float32(0), np.float32("nan"))
-        return NoiseScores(
-            **{name: self._noise.fetch(plane)[0, 0] + missing for name, plane in found.items()}
-        )
+        return NoiseScores(**{name: graph.fetch(plane)[0, 0] + missing for name, plane in found.items()})
 
-    @cached_property
-    def _noise(self) -> Graph:
-        return self._graph(NOISE, "cpu")
+    def _shared(self, name: str, device: str, threads: int) -> Graph:
+        with self._loading:
+            if (key := (name, device, threads)) not in self._graphs:
+                self._graphs[key] = self._load(*key)
+            return self._graphs[key]
 
-    def _graph(self, name: str, device: str) -> Graph:
-        return Graph(self.bundle.file(name), f"{self.bundle.source}: {name}", device, self.threads)
+    def _load(self, name: str, device: str, threads: int, fixed: Mapping[str, int] | None = None) -> Graph:
+        return Graph(self.bundle.file(name), f"{self.bundle.source}: {name}", device, threads, fixed)
 
     def _start(self, device: str) -> None:
-        self.device, self.encoder = device, self._graph(ENCODER, device)
+        self.device, self.encoder = device, self._shared(ENCODER, device, 1)
         # Some broken installs show only when a convolution runs.
         self.encode(np.zeros((1, 1), np.float32), ["estimate"])
-
-
-def _usable_cores() -> int:
-    """A batch system or `taskset` may allow this process fewer cores than the machine has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _masked(plane: Float32, stride: int) -> dict[str, Array]:

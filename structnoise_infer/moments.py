@@ -9,6 +9,8 @@ from structnoise_infer.manifest import Blend
 
 # Moments of few samples are noisy: at this many degrees of freedom they get half of their full weight.
 _HALF_WEIGHT = 8
+SQUARE = 4
+"""The decoder spreads each square of this side over channels, and sums it in that form."""
 
 
 @dataclass(frozen=True)

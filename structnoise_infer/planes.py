@@ -1,24 +1,28 @@
 """Denoise one plane of an image, tile by tile, in the input's units."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from math import isqrt
+from math import isqrt, prod
 
 import numpy as np
 
 from structnoise_infer.arrays import Array, Float32
+from structnoise_infer.cores import Poll, carry_on
 from structnoise_infer.errors import ModelError
 from structnoise_infer.filling import fill
 from structnoise_infer.images import Image
 from structnoise_infer.manifest import Normalisation
-from structnoise_infer.model import Model
+from structnoise_infer.model import LARGE_WINDOW, Model
 from structnoise_infer.moments import Estimate
 from structnoise_infer.runtime import DeviceMemoryError
 from structnoise_infer.sampling import denoise_window
 from structnoise_infer.settings import MIN_TILE, Settings
-from structnoise_infer.tiling import Box, Tile, extent, tiles, whole
+from structnoise_infer.tiling import Box, Tile, even_tiles, extent, grown, halved, whole
 
 _MAX_KEPT_PIXELS = 2**25
+# A GPU tunes itself for each shape. Padding would change the pixels at an edge, so windows grow inwards.
+_GPU_SIDES = 256
 
 
 @dataclass(frozen=True)
@@ -36,14 +40,22 @@ class Piece:
 
 
 def denoise_plane(
-    model: Model, image: Image, index: tuple[int, ...], settings: Settings, region: Box | None = None
+    model: Model,
+    image: Image,
+    index: tuple[int, ...],
+    settings: Settings,
+    region: Box | None = None,
+    *,
+    poll: Poll = carry_on,
 ) -> Iterator[Piece]:
-    """Pieces that cover `region` (by default all) of the plane at `index`. Safe from several threads."""
-    geometry = model.manifest.geometry
-    size = min(settings.tile, isqrt(_MAX_KEPT_PIXELS // max(1, settings.save_samples)))
-    for tile in tiles(region or whole(image.shape), image.shape, size, geometry.halo, geometry.stride):
+    """Pieces that cover `region` (by default all) of the plane at `index`. Safe from several threads.
+
+    Ctrl-C reaches only the main thread. Any other can end its work early with a `poll` that raises.
+    """
+    for tile in _plan(model, image.shape, region or whole(image.shape), settings):
+        poll()
         try:
-            piece = _denoise_tile(model, image, index, tile, settings)
+            piece = _denoise_tile(model, image, index, tile, settings, poll)
         except DeviceMemoryError:
             smaller = max(extent(tile.core)) // 2
             if smaller < MIN_TILE:
@@ -51,26 +63,53 @@ def denoise_plane(
         else:
             yield piece
             continue
-        yield from denoise_plane(model, image, index, replace(settings, tile=smaller), tile.core)
+        yield from denoise_plane(model, image, index, replace(settings, tile=smaller), tile.core, poll=poll)
+
+
+def _plan(model: Model, shape: tuple[int, ...], region: Box, settings: Settings) -> Iterator[Tile]:
+    halo, stride = model.manifest.geometry.halo, model.manifest.geometry.stride
+    size = min(settings.tile, isqrt(_MAX_KEPT_PIXELS // max(1, settings.save_samples)))
+    # A window's context takes memory too, and so do the decoder's inputs. A larger tile allows more.
+    most = max(settings.tile, Settings.tile) ** 2 * (3 if settings.fast else 2) // 3
+    for tile in even_tiles(region, shape, size, halo, stride):
+        if model.device == "cpu":
+            yield from halved(tile, shape, halo, stride, most)
+        else:
+            yield grown(tile, shape, _GPU_SIDES, stride)
 
 
 def _denoise_tile(
-    model: Model, image: Image, index: tuple[int, ...], tile: Tile, settings: Settings
+    model: Model, image: Image, index: tuple[int, ...], tile: Tile, settings: Settings, poll: Poll
 ) -> Piece:
-    norm = model.manifest.normalisation
     raw = image.read(index, *tile.window)
+    plane = int(np.ravel_multi_index(index, image.shape[:-2])) if index else 0
+    alone = 2 * prod(image.shape) <= model.workers * raw.size
+    with model.large_turn if model.device == "cpu" and raw.size >= LARGE_WINDOW else nullcontext():
+        with model.cores.held():
+            window, skipped, measured = _prepare(model, image, raw, tile, settings)
+        found = denoise_window(model, window, tile, plane, settings, alone=alone, poll=poll)
+        with model.cores.held():
+            return _finish(model, found, tile.core, skipped, measured)
+
+
+def _prepare(
+    model: Model, image: Image, raw: Float32, tile: Tile, settings: Settings
+) -> tuple[Float32, Array, Float32]:
+    """The window as the network sees it, which pixels of the core are stand-ins, and what they replace."""
     window = model.standardise(raw, model.pattern_for(image.shape, settings.origin), tile.window)
-    floor, ceiling = norm.limits
+    floor, ceiling = limits = model.manifest.normalisation.limits
     bad = ~((window >= floor) & (window <= ceiling))
     if image.saturation is not None:
         bad |= raw >= image.saturation
     skipped = bad[tile.inner]
     measured = window[tile.inner][skipped]
     if bad.any():
-        fill(window, bad, model.interpolator, norm.limits)
+        fill(window, bad, model.interpolator, limits)
+    return window, skipped, measured
 
-    plane = int(np.ravel_multi_index(index, image.shape[:-2])) if index else 0
-    found = denoise_window(model, window, tile, plane, settings)
+
+def _finish(model: Model, found: Estimate, core: Box, skipped: Array, measured: Float32) -> Piece:
+    norm = model.manifest.normalisation
     scale, level = np.float32(norm.scale), np.float32(norm.level + norm.offset - norm.removed)
     estimate = Estimate(
         found.mean * scale + level,
@@ -81,8 +120,9 @@ def _denoise_tile(
         raise ModelError(f"{model.bundle.source}: the model gave non-finite values on {model.device}.")
 
     finite = np.isfinite(measured)
-    _pass_through(estimate, skipped, np.where(finite, measured * scale + level, np.nan), norm)
-    return Piece(tile.core, estimate, int((~finite).sum()), int(finite.sum()))
+    if measured.size:
+        _pass_through(estimate, skipped, np.where(finite, measured * scale + level, np.nan), norm)
+    return Piece(core, estimate, int((~finite).sum()), int(finite.sum()))
 
 
 def _pass_through(estimate: Estimate, where: Array, values: Float32, norm: Normalisation) -> None:

@@ -3,11 +3,14 @@
 import contextlib
 import functools
 import io
+import itertools
 import os
 import re
+import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeAlias, TypeVar
 
 from structnoise_infer.arrays import Array
 from structnoise_infer.errors import DeviceError, ModelError, UsageError
@@ -19,13 +22,26 @@ import onnxruntime as ort
 # Failures reach the user as our own errors; onnxruntime would also print them.
 ort.set_default_logger_severity(4)
 
+# One pool of host memory serves all graphs. With a pool each, their peaks would add up.
+ort.create_and_register_allocator(
+    ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT),
+    ort.OrtArenaCfg({}),
+)
+
 VERSION: str = ort.__version__
 CUDA_FIX = (
     "It needs an NVIDIA driver and the CUDA libraries: install structnoise's `gpu` extra (CUDA 13, driver "
     "580 or later), or 'onnxruntime-gpu[cuda,cudnn]<1.27' for CUDA 12 and older cards."
 )
 _OUT_OF_MEMORY = re.compile(r"failed to allocate|out of (device )?memory|bad.alloc|ALLOC_FAILED", re.I)
+# onnxruntime keeps a CUDA recording with the thread that made it, and no other thread may use the GPU
+# while it is made. So one thread makes every call to a GPU.
+_GPU_THREAD = ThreadPoolExecutor(1)
+_UNRECORDED = -1
+# The warning filters are global, so overlapping threads would restore each other's.
+_LOADING = threading.Lock()
 
+Result = TypeVar("Result")
 Resident: TypeAlias = Any
 """A tensor that stays on the device between runs."""
 
@@ -43,45 +59,100 @@ def parse_device(device: str) -> tuple[str, int]:
 
 
 class Graph:
-    """One ONNX graph on one device. It never falls back to another device. Safe from several threads."""
+    """One ONNX graph on one device. It never falls back to another device. Safe from several threads.
 
-    def __init__(self, content: bytes, name: str, device: str, threads: int) -> None:
-        self.name, self.device = name, device
+    With `fixed` it takes one shape only, and `records`: a GPU can replay a run with a single launch, as a
+    CUDA graph or WebGPU's like of it. That needs every operator on the GPU, so none may compute a shape.
+    """
+
+    def __init__(
+        self, content: bytes, name: str, device: str, threads: int, fixed: Mapping[str, int] | None = None
+    ) -> None:
+        self.name, self.device, self.records = name, device, fixed is not None
         self._kind, self._index = parse_device(device)
+        self._recordings = itertools.count()
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
         # Spinning between runs would take the cores from reading, compressing and the acquisition.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.use_env_allocators", str(int(self._kind == "cpu")))
         # Plans for each input shape would pile up over a batch of differently sized scans.
         options.enable_mem_pattern = False
         # No folder has this name, so a graph cannot pull weights from outside its model.
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
+        for dimension, length in (fixed or {}).items():
+            options.add_free_dimension_override_by_name(dimension, length)
         provider, providers = self._providers(options)
-        with self._reporting(), warnings.catch_warnings(action="ignore"):
-            self._session = ort.InferenceSession(content, options, providers=providers, enable_fallback=False)
+        with _LOADING, warnings.catch_warnings(action="ignore"):
+            self._session = self._call(
+                lambda: ort.InferenceSession(content, options, providers=providers, enable_fallback=False)
+            )
         if provider not in self._session.get_providers():
             raise self._device_error("onnxruntime could not load it")
         self.outputs: list[str] = [output.name for output in self._session.get_outputs()]
 
-    def run(self, inputs: Mapping[str, Array | Resident], outputs: Sequence[str]) -> dict[str, Resident]:
-        """Run once. The outputs stay on the device until `fetch` brings them back."""
-        with self._reporting():
-            binding = self._session.io_binding()
-            for name, value in inputs.items():
-                if isinstance(value, ort.OrtValue):
-                    binding.bind_ortvalue_input(name, value)
-                else:
-                    binding.bind_cpu_input(name, value)
-            for name in outputs:
-                binding.bind_output(name, self._kind, self._index if self._kind == "cuda" else 0)
-            self._session.run_with_iobinding(binding)
-            binding.synchronize_outputs()
-            return dict(zip(outputs, binding.get_outputs(), strict=True))
+    def run(
+        self,
+        inputs: Mapping[str, Array | Resident],
+        outputs: Sequence[str],
+        into: Mapping[str, Resident] | None = None,
+    ) -> dict[str, Resident]:
+        """Run once. The outputs stay on the device until `fetch` brings them back.
+
+        `into` holds outputs of an earlier run of the same shape, which are overwritten.
+        """
+
+        def once() -> dict[str, Resident]:
+            binding = self._bind(inputs, {name: (into or {}).get(name) for name in outputs})
+            self._run(binding, _UNRECORDED)
+            return dict(zip(outputs, binding.get_outputs(), strict=True)) | dict(into or {})
+
+        return self._call(once)
+
+    def recording(
+        self, inputs: Mapping[str, Resident], outputs: Mapping[str, Resident]
+    ) -> Callable[[], None]:
+        """A run on these very buffers. Its first call records it, and the others replay that."""
+        binding, number = self._call(lambda: self._bind(inputs, outputs)), next(self._recordings)
+        return lambda: self._call(lambda: self._run(binding, number))
+
+    def dimensions(self, inputs: Mapping[str, Array | Resident]) -> dict[str, int]:
+        """The lengths that these inputs give to the graph's free dimensions."""
+        lengths: dict[str, int] = {}
+        for declared in self._session.get_inputs():
+            value = inputs[declared.name]
+            shape = value.shape() if isinstance(value, ort.OrtValue) else value.shape
+            lengths |= {
+                free: n for free, n in zip(declared.shape, shape, strict=True) if isinstance(free, str)
+            }
+        return lengths
 
     def fetch(self, value: Resident) -> Array:
-        with self._reporting():
-            array: Array = value.numpy()
+        """On the CPU, the array shares the value's memory."""
+        array: Array = self._call(value.numpy)
         return array
+
+    def _bind(self, inputs: Mapping[str, Array | Resident], outputs: Mapping[str, Resident | None]) -> Any:
+        binding = self._session.io_binding()
+        for name, value in inputs.items():
+            if isinstance(value, ort.OrtValue):
+                binding.bind_ortvalue_input(name, value)
+            else:
+                binding.bind_cpu_input(name, value)
+        for name, value in outputs.items():
+            if value is None:
+                binding.bind_output(name, self._kind, self._index if self._kind == "cuda" else 0)
+            else:
+                binding.bind_ortvalue_output(name, value)
+        # An upload from pageable memory may still be on its way when binding returns.
+        binding.synchronize_inputs()
+        return binding
+
+    def _run(self, binding: Any, recording: int) -> None:
+        options = ort.RunOptions()
+        options.add_run_config_entry("gpu_graph_id", str(recording))
+        self._session.run_with_iobinding(binding, options)
+        binding.synchronize_outputs()
 
     def _providers(self, options: Any) -> tuple[str, list[Any] | None]:
         if self._kind == "cpu":
@@ -90,21 +161,23 @@ class Graph:
             _preload_cuda()
             # TF32 would move results by 1e-3, and a search for the best algorithm repeats for every shape.
             settings = {"device_id": self._index, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
+            settings["enable_cuda_graph"] = int(self.records)
             return "CUDAExecutionProvider", [("CUDAExecutionProvider", settings)]
         adapters = _webgpu_adapters()
         if self._index >= len(adapters):
             raise self._device_error(f"{len(adapters)} WebGPU adapters were found")
-        options.add_provider_for_devices([adapters[self._index]], {})
+        options.add_provider_for_devices(
+            [adapters[self._index]], {"enableGraphCapture": str(int(self.records))}
+        )
         return adapters[self._index].ep_name, None
 
     def _device_error(self, reason: str) -> DeviceError:
         fix = CUDA_FIX if self._kind == "cuda" else "It needs a Vulkan, Direct3D 12 or Metal driver."
         return DeviceError(f"device {self.device} does not work: {reason}. {fix}")
 
-    @contextlib.contextmanager
-    def _reporting(self) -> Iterator[None]:
+    def _call(self, function: Callable[[], Result]) -> Result:
         try:
-            yield
+            return function() if self._kind == "cpu" else _GPU_THREAD.submit(function).result()
         except Exception as error:  # onnxruntime's errors share no other base
             reason = " ".join(str(error).split())[:300]
             if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):

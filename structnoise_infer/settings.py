@@ -14,14 +14,14 @@ class Settings:
     """`samples` posterior draws, of which the first `save_samples` are kept; `fast` draws none.
 
     `origin` is the (row, column) of the scan's corner within the darks, for a model with a fixed pattern.
-    `tile` is the side of the squares that a plane is cut into. It moves a result only by rounding.
+    `tile` is the longest side of the parts that a plane is cut into. It moves a result only by rounding.
     """
 
     samples: int = 100
     fast: bool = False
     save_samples: int = 0
     seed: int = 0
-    tile: int = 1024
+    tile: int = 2048
     origin: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:

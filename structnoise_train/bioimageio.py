@@ -19,10 +19,9 @@ from structnoise_infer.errors import ModelError
 from structnoise_infer.example import TOLERANCE, replay_example, synthetic_image
 from structnoise_infer.images import from_array
 from structnoise_infer.manifest import Geometry, Manifest
-from structnoise_infer.model import Model
+from structnoise_infer.model import ONE_PASS, Model
 from structnoise_infer.planes import denoise_plane
 from structnoise_infer.runtime import Graph
-from structnoise_infer.sampling import ONE_PASS
 from structnoise_infer.settings import MAX_TILE, Settings
 from structnoise_infer.shipping import name_of, write_zip, zip_target
 from structnoise_infer.tiling import round_up

@@ -4,65 +4,34 @@ import copy
 import logging
 import warnings
 from collections.abc import Callable, Sequence
-from itertools import accumulate
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.export import Dim
 
 from structnoise_infer.bundle import DECODER, ENCODER, NOISE
+from structnoise_infer.decoding import DECODED, STATE
 from structnoise_infer.errors import TrainingError
-from structnoise_infer.latents import TABLE_BITS
+from structnoise_infer.latents import FINEST_STRIDE, latent_keys
+from structnoise_infer.model import ONE_PASS
+from structnoise_infer.moments import SQUARE
 from structnoise_infer.runtime import Graph
-from structnoise_train.decoder import Context, Decoder
+from structnoise_infer.tiling import whole
 from structnoise_train.ladder import Ladder
+from structnoise_train.ladder_graphs import DecoderGraph, EncoderGraph
 from structnoise_train.noise import NoiseModel
+from structnoise_train.tuning import TRANSLATIONS
 
 OPSET = 18
 _TOLERANCE = 2e-3
+# The batch, and the rows and columns in strides, that the exporter traces.
+_SIZE = (3, 5, 7)
 
-
-class _EncoderGraph(nn.Module):
-    def __init__(self, ladder: Ladder) -> None:
-        super().__init__()
-        self.encoder, self.decoder = ladder.encoder, ladder.decoder
-
-    def forward(self, image: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
-        encoded = self.encoder(image, mask)
-        contexts = self.decoder.contexts(encoded.features).values()
-        variance = self.encoder.variance(encoded.features[0])
-        return encoded.estimate, variance, *(part for one in contexts for part in (one.hidden, one.offset))
-
-
-class _DecoderGraph(nn.Module):
-    """Draws the latents from their keys, and adds a batch of samples to the running sums."""
-
-    table: Tensor
-
-    def __init__(self, decoder: Decoder) -> None:
-        super().__init__()
-        self.decoder = decoder
-        size = 2**TABLE_BITS
-        # Evenly spaced quantiles have exactly zero mean. Two copies spare the graph a modulo.
-        quantiles = torch.special.ndtri((torch.arange(size, dtype=torch.float64) + 0.5) / size).float()
-        self.register_buffer("table", quantiles[np.random.default_rng(0).permutation(size)].repeat(2))
-
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        rows, columns, sums, estimate, *parts = inputs
-        latents, normals = self.decoder.latents, []
-        for level, (count, end) in enumerate(zip(latents, accumulate(latents), strict=True)):
-            keys = (slice(None), slice(end - count, end), slice(None, None, 2**level))
-            entries = rows[keys].unsqueeze(3) + columns[keys].unsqueeze(2)
-            normals.append(self.table.index_select(0, entries.flatten()).view_as(entries))
-        contexts = {
-            level: Context(*parts[2 * number : 2 * number + 2])
-            for number, level in enumerate(self.decoder.informed)
-        }
-        deviations = self.decoder(contexts, normals)[0] - estimate
-        moments = [power.sum(0, keepdim=True) for power in (deviations, deviations * deviations)]
-        return sums + torch.cat(moments, 1), deviations
+Example: TypeAlias = tuple[tuple[Tensor, ...], tuple[Tensor, ...]]
+"""A graph's inputs, and what the trained networks give for them."""
 
 
 class _NoiseGraph(nn.Module):
@@ -78,56 +47,78 @@ class _NoiseGraph(nn.Module):
 def export_graphs(ladder: Ladder, noise: NoiseModel) -> dict[str, bytes]:
     """File names and contents. The networks may be on any device, and are left as they are."""
     ladder, noise = (copy.deepcopy(network).cpu().eval() for network in (ladder, noise))  # type: ignore[assignment]
-    encoder, stride = _EncoderGraph(ladder), ladder.encoder.stride
-    contexts = [f"{part}_{level}" for level in ladder.decoder.informed for part in ("hidden", "offset")]
+    with torch.no_grad():
+        return _export_ladder(ladder) | {NOISE: _export_noise(noise)}
+
+
+def _export_ladder(ladder: Ladder) -> dict[str, bytes]:
+    encoder, decoder, stride = EncoderGraph(ladder), DecoderGraph(ladder), ladder.encoder.stride
     generator = torch.Generator().manual_seed(0)
 
-    def planes(batch: int, rows: int, columns: int) -> tuple[Tensor, ...]:
+    def planes(batch: int, rows: int, columns: int) -> Example:
         image = torch.randn(1, 1, rows * stride, columns * stride, generator=generator)
-        return image, torch.ones_like(image)
+        inputs = image, torch.ones_like(image)
+        encoded = ladder.encoder(*inputs)
+        return inputs, (encoded.estimate, ladder.encoder.variance(encoded.features[0]), *encoder(*inputs)[2:])
 
-    def darks(batch: int, rows: int, columns: int) -> tuple[Tensor, ...]:
-        image = torch.randn(1, 1, 11 * rows, 13 * columns, generator=generator)
-        return image, torch.ones_like(image), torch.rand(image.shape, generator=generator)
-
-    def draws(batch: int, rows: int, columns: int) -> tuple[Tensor, ...]:
-        estimate, _, *parts = encoder(*planes(1, rows, columns))
-        keys = (
-            torch.randint(2**TABLE_BITS, (batch, sum(ladder.decoder.latents), side // 2), generator=generator)
-            for side in estimate.shape[-2:]
+    def draws(batch: int, rows: int, columns: int) -> Example:
+        inputs, (estimate, _, *contexts) = planes(1, rows, columns)
+        keys, later = (
+            [
+                torch.from_numpy(along)
+                for along in latent_keys(0, 0, samples, sum(ladder.decoder.latents), whole(estimate.shape))
+            ]
+            for samples in (range(batch), range(1, batch + 1))
         )
-        return *(key.int() for key in keys), estimate.repeat(1, 2, 1, 1), estimate, *parts
+        features = ladder.encoder(*inputs).features
+        samples = ladder.decoder(ladder.decoder.contexts(features), decoder.draws(*keys))[0]
+        deviations = F.pixel_unshuffle(samples - estimate, SQUARE)
+        total, squares = (torch.rand(deviations.shape, generator=generator) for _ in range(2))
+        expected = (*later, total + deviations, squares + deviations**2, deviations)
+        return (*keys, total, squares, *contexts), expected
 
-    plane = {2: Dim.DYNAMIC, 3: Dim.DYNAMIC}
-    key = {0: Dim.DYNAMIC, 2: Dim.DYNAMIC}
-    with torch.no_grad():
+    # With every side a known multiple of one unknown, onnxruntime can tell which terms of a sum are alike.
+    batch, rows, columns = Dim("batch"), Dim("rows"), Dim("columns")
+
+    def sides(tensor: Tensor, *axes: int) -> dict[int, Any]:
         return {
-            ENCODER: _export(
-                ENCODER, encoder, planes, [plane] * 2, ["image", "mask"], ["estimate", "variance", *contexts]
-            ),
-            DECODER: _export(
-                DECODER,
-                _DecoderGraph(ladder.decoder),
-                draws,
-                [(key, key, *[plane] * (2 + len(contexts)))],
-                ["row_keys", "column_keys", "sums", "estimate", *contexts],
-                ["new_sums", "deviations"],
-            ),
-            NOISE: _export(
-                NOISE,
-                _NoiseGraph(noise),
-                darks,
-                [plane] * 3,
-                ["image", "mask", "shot"],
-                ["nll", "cdf", "innovation"],
-            ),
+            axis: tensor.shape[axis] // n * dim
+            for axis, n, dim in zip(axes, _SIZE[1:], (rows, columns), strict=True)
         }
+
+    image, _ = planes(*_SIZE)[0]
+    _, _, *maps = draws(*_SIZE)[0]
+    shapes = [{1: batch, 3: stride // FINEST_STRIDE * side} for side in (rows, columns)]
+    shapes += [sides(one, 2, 3) | ({0: batch} if number < 2 else {}) for number, one in enumerate(maps)]
+    return {
+        ENCODER: _export(
+            ENCODER,
+            encoder,
+            planes,
+            [sides(image, 2, 3)] * 2,
+            ["image", "mask"],
+            [*ONE_PASS, *encoder.contexts],
+        ),
+        DECODER: _export(DECODER, decoder, draws, [tuple(shapes)], [*STATE, *encoder.contexts], DECODED),
+    }
+
+
+def _export_noise(noise: NoiseModel) -> bytes:
+    graph, generator = _NoiseGraph(noise), torch.Generator().manual_seed(0)
+
+    def darks(batch: int, rows: int, columns: int) -> Example:
+        image = torch.randn(1, 1, 11 * rows, 13 * columns, generator=generator)
+        inputs = image, torch.ones_like(image), torch.rand(image.shape, generator=generator)
+        return inputs, graph(*inputs)
+
+    shapes = [{2: Dim.DYNAMIC, 3: Dim.DYNAMIC}] * 3
+    return _export(NOISE, graph, darks, shapes, ["image", "mask", "shot"], ["nll", "cdf", "innovation"])
 
 
 def _export(
     name: str,
     module: nn.Module,
-    example: Callable[[int, int, int], tuple[Tensor, ...]],
+    example: Callable[[int, int, int], Example],
     shapes: Sequence[Any],
     inputs: list[str],
     outputs: list[str],
@@ -138,11 +129,12 @@ def _export(
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             module.eval(),
-            example(3, 5, 7),
+            example(*_SIZE)[0],
             input_names=inputs,
             output_names=outputs,
             opset_version=OPSET,
             dynamic_shapes=tuple(shapes),
+            custom_translation_table=TRANSLATIONS,
             verbose=False,
         )
     assert program is not None
@@ -154,11 +146,11 @@ def _export(
 
     graph = Graph(content, name, "cpu", 0)
     for size in ((1, 1, 1), (2, 4, 2)):
-        values = example(*size)
+        values, results = example(*size)
         found = graph.run(
             {key: np.ascontiguousarray(value) for key, value in zip(inputs, values, strict=True)}, outputs
         )
-        for output, expected in zip(outputs, module(*values), strict=True):
+        for output, expected in zip(outputs, results, strict=True):
             actual = graph.fetch(found[output])
             scale = max(1.0, float(expected.abs().max()))
             if (

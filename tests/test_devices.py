@@ -1,29 +1,97 @@
 """Every device must give the CPU's result. A device that is not there is skipped, unless CI requires it."""
 
+import functools
 import os
 
 import numpy as np
 import pytest
 
-from structnoise_infer import DeviceError, Settings, UsageError, denoise, load_model
+from structnoise_infer import DeviceError, Settings, UsageError, denoise, load_model, planes, sampling
+from structnoise_infer.images import from_array
+from structnoise_infer.runtime import Graph
 from structnoise_infer.synthetic import scmos_noise, tissue
 
 
-@pytest.mark.parametrize("device", ["cuda", "webgpu"])
-def test_a_device_gives_the_result_of_the_cpu(model, device):
+@pytest.fixture(params=["cuda", "webgpu"])
+def gpu(request):
     try:
-        other = load_model("scmos", device=device)
+        return load_model("scmos", device=request.param)
     except DeviceError as error:
-        if device == os.environ.get("STRUCTNOISE_TEST_DEVICE"):
+        if request.param == os.environ.get("STRUCTNOISE_TEST_DEVICE"):
             raise
         pytest.skip(str(error))
-    rng = np.random.default_rng(0)
-    scan = tissue(rng, (70, 90)) + scmos_noise(rng, (70, 90))
-    settings = Settings(samples=5, save_samples=2, tile=64)
-    expected, found = (denoise(scan, model=one, settings=settings) for one in (model, other))
-    assert found.device == device
+
+
+def scan(shape, seed=0):
+    rng = np.random.default_rng(seed)
+    return tissue(rng, shape) + scmos_noise(rng, shape)
+
+
+def assert_same(model, other, image, settings):
+    expected, found = (
+        denoise(image, model=one, settings=settings, allow_mismatch=True) for one in (model, other)
+    )
+    assert found.device == other.device
     for name in ("mean", "variance", "samples"):
         assert np.abs(getattr(found, name) - getattr(expected, name)).max() < 2e-3
+
+
+def test_a_device_gives_the_result_of_the_cpu(model, gpu, monkeypatch):
+    """Two planes, each in two tiles, share one set of buffers and one recording."""
+    monkeypatch.setattr(sampling, "_GPU_BATCH_PIXELS", 2 * 48 * 80)
+    stack = np.stack([scan((40, 70), seed) for seed in (0, 1)])
+    assert_same(model, gpu, stack, Settings(samples=14, save_samples=9, tile=64))
+    assert [sampler.replaying for sampler in gpu.samplers.values()] == [True]
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """The path of a GPU, with its graphs on the CPU, where a recording simply runs again."""
+    made = load_model("scmos", device="cpu")
+    load = made._load
+    monkeypatch.setattr(made, "_load", lambda name, device, *rest: load(name, "cpu", *rest))
+    monkeypatch.setattr(made, "device", "cuda")
+    monkeypatch.setattr(sampling, "_GPU_BATCH_PIXELS", 1)
+    return made
+
+
+def test_a_gpu_meets_few_shapes_and_keeps_only_the_last(model, stand_in, monkeypatch):
+    assert_same(model, stand_in, scan((20, 1003)), Settings(samples=6, save_samples=3, tile=150))
+    assert sorted(stand_in.samplers) == [(1, 32, 512), (1, 32, 768)]
+    monkeypatch.setattr(sampling, "_GPU_SHAPES", 2)
+    assert_same(model, stand_in, scan((20, 20)), Settings(samples=6, save_samples=3))
+    assert list(stand_in.samplers) == [(1, 32, 512), (1, 32, 32)]
+
+
+def test_the_transfers_do_not_grow_with_the_samples(stand_in, monkeypatch):
+    moved, bind, fetch = [], Graph._bind, Graph.fetch
+
+    def binding(self, inputs, outputs):
+        moved.extend(name for name, value in inputs.items() if isinstance(value, np.ndarray))
+        return bind(self, inputs, outputs)
+
+    monkeypatch.setattr(Graph, "_bind", binding)
+    monkeypatch.setattr(Graph, "fetch", lambda self, value: moved.append("fetch") or fetch(self, value))
+    counts = []
+    for samples in (8, 8, 40):
+        moved.clear()
+        list(planes.denoise_plane(stand_in, from_array(scan((20, 20))), (), Settings(samples=samples)))
+        counts.append(len(moved))
+    assert counts[1] == counts[2]
+
+
+@pytest.mark.parametrize("broken", [0, 1])
+def test_a_recording_that_does_not_replay_is_not_used(model, stand_in, monkeypatch, broken):
+    made, recording = [], Graph.recording
+
+    def only_once(self, inputs, outputs):
+        made.append(recording(self, inputs, outputs))
+        return functools.cache(made[-1]) if len(made) - 1 == broken else made[-1]
+
+    monkeypatch.setattr(Graph, "recording", only_once)
+    assert_same(model, stand_in, scan((20, 20)), Settings(samples=9, save_samples=2))
+    assert len(made) == 2
+    assert [sampler.replaying for sampler in stand_in.samplers.values()] == [False]
 
 
 def test_a_device_that_is_not_there_is_an_error_and_not_a_cpu_run():

@@ -1,5 +1,7 @@
 """Tiles, latent keys and moments, with the built-in model."""
 
+from math import prod
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,8 +12,9 @@ from structnoise_infer.latents import TABLE_BITS, latent_keys
 from structnoise_infer.manifest import Blend
 from structnoise_infer.moments import Estimate, Sums, combine
 from structnoise_infer.runtime import DeviceMemoryError
+from structnoise_infer.settings import MAX_SAMPLES
 from structnoise_infer.synthetic import scmos_noise, tissue
-from structnoise_infer.tiling import Tile, extent, tiles, whole
+from structnoise_infer.tiling import Tile, even_tiles, extent, grown, halved, tiles, whole
 
 
 def scan(shape, seed=0):
@@ -24,15 +27,31 @@ def run(model, image, **settings):
     return denoise(image, model=model, settings=Settings(**settings), allow_mismatch=True)
 
 
+def halved_tiles(region, shape, size, halo, stride):
+    for tile in tiles(region, shape, size, halo, stride):
+        for half in halved(tile, shape, max(halo, 8), stride, 10_000):
+            assert prod(extent(half.window)) <= 10_000 or max(extent(half.core)) <= halo
+            yield half
+
+
+def grown_tiles(region, shape, size, halo, stride):
+    for tile in tiles(region, shape, size, halo, stride):
+        larger = grown(tile, shape, 64, stride)
+        for side, length in zip(extent(larger.window), shape, strict=True):
+            assert side == length or -side % 64 < stride
+        yield larger
+
+
+@pytest.mark.parametrize("cut", [tiles, even_tiles, halved_tiles, grown_tiles])
 @given(
     shape=st.tuples(st.integers(1, 300), st.integers(1, 300)),
     size=st.integers(8, 200),
     halo=st.integers(0, 70),
     stride=st.sampled_from([1, 4, 16]),
 )
-def test_tiles_cover_a_plane_once_with_aligned_context(shape, size, halo, stride):
+def test_tiles_cover_a_plane_once_with_aligned_context(cut, shape, size, halo, stride):
     covered = np.zeros(shape, int)
-    for tile in tiles(whole(shape), shape, size, halo, stride):
+    for tile in cut(whole(shape), shape, size, halo, stride):
         covered[tile.window][tile.inner] += 1
         assert max(extent(tile.core)) <= size
         for core, window, length in zip(tile.core, tile.window, shape, strict=True):
@@ -46,9 +65,10 @@ def test_tiles_cover_a_plane_once_with_aligned_context(shape, size, halo, stride
 def test_keys_depend_on_position_and_sample_not_on_window_or_batch(seed, top, first):
     rows, columns = latent_keys(seed, 2, range(8), 3, (slice(0, 128), slice(0, 32)))
     part = latent_keys(seed, 2, range(first, 8), 3, (slice(2 * top, 128), slice(16, 32)))
-    assert np.array_equal(part[0], rows[first:, :, top:])
-    assert np.array_equal(part[1], columns[first:, :, 8:])
+    assert np.array_equal(part[0], rows[:, first:, :, top:])
+    assert np.array_equal(part[1], columns[:, first:, :, 8:])
     assert 0 <= rows.min() <= rows.max() < 2**TABLE_BITS
+    assert rows[0, 0].max() + MAX_SAMPLES < 2 ** (TABLE_BITS + 1)
 
 
 def test_samples_planes_and_seeds_are_uncorrelated(model):
@@ -103,7 +123,7 @@ def test_sums_give_the_moments_and_a_positive_variance(count, weight):
 
 def test_the_encoder_runs_once_for_all_samples(model, monkeypatch):
     calls, encode = [], model.encode
-    monkeypatch.setattr(model, "encode", lambda *arguments: calls.append(1) or encode(*arguments))
+    monkeypatch.setattr(model, "encode", lambda *given, **named: calls.append(1) or encode(*given, **named))
     tile = Tile(whole((64, 64)), whole((64, 64)))
     sampling.denoise_window(model, scan((64, 64))[1], tile, 0, Settings(samples=70))
     assert len(calls) == 1
@@ -113,10 +133,10 @@ def test_out_of_memory_retries_with_smaller_tiles(model, monkeypatch):
     _, noisy = scan((150, 130))
     expected = run(model, noisy, samples=2)
 
-    def cramped(model, window, tile, *rest):
+    def cramped(model, window, tile, *rest, **named):
         if max(extent(tile.core)) > room:
             raise DeviceMemoryError("full")
-        return sampling.denoise_window(model, window, tile, *rest)
+        return sampling.denoise_window(model, window, tile, *rest, **named)
 
     monkeypatch.setattr(planes, "denoise_window", cramped)
     room = 80

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from structnoise_infer.tiling import round_up
+from structnoise_train.polyphase import square_kernels
 
 LINE = 48
 PATCH = 3
@@ -18,6 +19,7 @@ _TAPS = np.array(
     )
 )
 _FIT_PIXELS = 200_000
+_SQUARE = 4
 
 
 class Whitener(nn.Module):
@@ -60,12 +62,16 @@ class Whitener(nn.Module):
         row, column = self.kernel[:1, PATCH:], F.pad(self.kernel[1:, PATCH : PATCH + 1], (0, 0, 1, 0))
         off_centre = torch.arange(2 * PATCH + 1, device=planes.device) != PATCH
         patch = F.pad(self.kernel[1 : PATCH + 1, : 2 * PATCH + 1] * off_centre, (0, 0, 1, 0))
-        filtered = []
+        squares = []
         for part, (left, right, top) in (
             (patch, (PATCH, PATCH, PATCH)),
             (row, (LINE, 0, 0)),
             (column, (0, 0, LINE)),
         ):
-            padded = F.pad(planes, (right, left, 0, top) if transpose else (left, right, top, 0))
-            filtered.append(F.conv2d(padded, (part if transpose else part.flip(0, 1))[None, None]))
-        return filtered[0] + filtered[1] + filtered[2]
+            left, right, top, bottom = (right, left, 0, top) if transpose else (left, right, top, 0)
+            # The last squares may overhang the image.
+            padded = F.pad(planes, (left, right + _SQUARE - 1, top, bottom + _SQUARE - 1))
+            kernels = square_kernels((part if transpose else part.flip(0, 1))[None, None], _SQUARE)
+            squares.append(F.conv2d(padded, kernels, stride=_SQUARE))
+        filtered = F.pixel_shuffle(squares[0] + squares[1] + squares[2], _SQUARE)
+        return filtered.narrow(2, 0, planes.shape[2]).narrow(3, 0, planes.shape[3])

@@ -1,0 +1,107 @@
+"""The ladder, split for inference: the encoder's graph does all that is the same for every sample."""
+
+from itertools import accumulate
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from structnoise_infer.latents import TABLE_BITS
+from structnoise_infer.moments import SQUARE
+from structnoise_train.decoder import Context, Level
+from structnoise_train.encoder import activate
+from structnoise_train.ladder import Ladder
+from structnoise_train.tuning import tuned, widened
+
+
+class EncoderGraph(nn.Module):
+    """Gives the estimate, its variance, and the decoder's inputs, which `contexts` names."""
+
+    def __init__(self, ladder: Ladder) -> None:
+        super().__init__()
+        ladder = tuned(ladder)
+        self.encoder, self.decoder = ladder.encoder, ladder.decoder
+        self.contexts = ["centre"] + [
+            f"{part}_{index}"
+            for index in self.decoder.informed
+            for part in (("offset",) if self.decoder.levels[index].top else ("hidden", "offset"))
+        ]
+
+    def forward(self, image: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
+        encoded = self.encoder(image, mask)
+        parts = [F.pixel_unshuffle(encoded.estimate, SQUARE)]
+        for index, context in self.decoder.contexts(encoded.features).items():
+            level = self.decoder.levels[index]
+            assert isinstance(level, Level)
+            if level.top:
+                parts.append(level.posterior(activate(context.hidden)) + context.offset)
+            else:
+                parts += [context.hidden, context.offset]
+        return encoded.estimate, self.encoder.variance(encoded.features[0]), *parts
+
+
+class Draws(nn.Module):
+    """Each level's normal draws, from the keys of `structnoise_infer.latents`."""
+
+    quantiles: Tensor
+    hashes: Tensor
+
+    def __init__(self, latents: tuple[int, ...]) -> None:
+        super().__init__()
+        self.latents, size, rng = latents, 2**TABLE_BITS, np.random.default_rng(0)
+        # Evenly spaced quantiles have exactly zero mean.
+        quantiles = torch.special.ndtri((torch.arange(size, dtype=torch.float64) + 0.5) / size).float()
+        self.register_buffer("quantiles", quantiles[rng.permutation(size)])
+        self.register_buffer("hashes", torch.from_numpy(rng.integers(size, size=2 * size, dtype=np.uint16)))
+
+    def forward(self, rows: Tensor, columns: Tensor) -> list[Tensor]:
+        # Two copies spare the graph a modulo.
+        table, hashes = torch.cat([self.quantiles] * 2), self.hashes.float()
+        rows, columns = (
+            _look_up(hashes, (_look_up(hashes, keys[0].int()) + keys[1]).int()) for keys in (rows, columns)
+        )
+        normals = []
+        for level, (count, end) in enumerate(zip(self.latents, accumulate(self.latents), strict=True)):
+            keys = (slice(None), slice(end - count, end), slice(None, None, 2**level))
+            normals.append(_look_up(table, rows[keys].int().unsqueeze(3) + columns[keys].int().unsqueeze(2)))
+        return normals
+
+
+def _look_up(table: Tensor, entries: Tensor) -> Tensor:
+    # This becomes GatherElements, which onnxruntime runs ten times as fast as Gather.
+    return table.gather(0, entries.flatten()).view_as(entries)
+
+
+class DecoderGraph(nn.Module):
+    """One step of a batch of running sums: the next keys and sums, and the deviations that were added.
+
+    The planes are (batch, SQUARE², H / SQUARE, W / SQUARE), as `pixel_unshuffle` would give them.
+    """
+
+    step: Tensor
+
+    def __init__(self, ladder: Ladder) -> None:
+        super().__init__()
+        self.decoder, self.draws = tuned(ladder).decoder, Draws(ladder.decoder.latents)
+        self.decoder.levels[-1].posterior = nn.Identity()
+        self.register_buffer("step", torch.tensor([1.0, 0.0]).view(2, 1, 1, 1))
+        # The head's channels run over the pixels of a 2×2 square, then over the squares of a 4×4 one.
+        order = torch.arange(SQUARE**2).view(2, 2, 2, 2).permute(2, 0, 3, 1).flatten()
+        self.head = widened(self.decoder.out)
+        for parameter in self.head.parameters():
+            parameter.data = self.decoder.signal_sd * parameter.data[order]
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        rows, columns, total, squares, centre, *parts = inputs
+        decoder, state = self.decoder, None
+        for index, normal in reversed(list(enumerate(self.draws(rows, columns)))):
+            level, context = decoder.levels[index], None
+            if level.informed:
+                offset = parts.pop()
+                # The top level's offset holds its whole posterior.
+                context = Context(offset.new_zeros(()) if level.top else parts.pop(), offset)
+            state = level(state, context, normal)[0]
+        deviations = self.head(state) - centre
+        sums = total + deviations, squares + deviations * deviations
+        return rows + self.step, columns + self.step, *sums, deviations

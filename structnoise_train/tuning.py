@@ -1,0 +1,74 @@
+"""Layers and operators that compute what the trained ones do, in the forms that onnxruntime runs fastest."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from onnx import numpy_helper
+from onnxscript import opset18 as op
+from torch import Tensor, nn
+
+from structnoise_train.ladder import Ladder
+from structnoise_train.polyphase import square_kernels
+
+
+class Blocked(nn.Module):
+    """The identity, as a convolution.
+
+    On a CPU, onnxruntime keeps what a convolution gives in a blocked layout, and folds sums into
+    convolutions. One term in the plain layout makes it convert every sum that follows, there and back.
+    """
+
+    def forward(self, values: Tensor) -> Tensor:
+        channels = values.shape[1]
+        return F.conv2d(values, values.new_ones(channels, 1, 1, 1), groups=channels)
+
+
+def widened(head: nn.Conv2d) -> nn.Conv2d:
+    """A 3×3 convolution with four outputs, as one with sixteen at every second pixel."""
+    assert head.bias is not None
+    wide = nn.Conv2d(head.in_channels, 4 * head.out_channels, 4, stride=2, padding=1)
+    wide.load_state_dict({"weight": square_kernels(head.weight, 2), "bias": head.bias.repeat_interleave(4)})
+    return wide
+
+
+def tuned(ladder: Ladder) -> Ladder:
+    """A copy for export."""
+    ladder = copy.deepcopy(ladder)
+    for name, layer in list(ladder.named_modules()):
+        if isinstance(layer, nn.ConvTranspose2d):
+            ladder.set_submodule(name, nn.Sequential(layer, Blocked()))
+        elif name in ("encoder.out", "encoder.error_out") and isinstance(layer, nn.Conv2d):
+            ladder.set_submodule(name, nn.Sequential(widened(layer), nn.PixelShuffle(2)))
+    return ladder
+
+
+def _constant(values: Any) -> Any:
+    return op.Constant(value=numpy_helper.from_array(np.asarray(values, np.float32)))
+
+
+def _pixel_unshuffle(self: Any, downscale_factor: int) -> Any:
+    """A convolution that picks pixels is several times faster than a transposition."""
+    channels, side = self.shape[1], downscale_factor
+    picks = np.eye(channels * side**2).reshape(-1, channels, side, side)
+    return op.Conv(self, _constant(picks), strides=[side, side])
+
+
+def _softplus(self: Any) -> Any:
+    """onnxruntime's own is not vectorised. Above 20, softplus is the identity in float32."""
+    return op.Max(self, op.Log(op.Add(op.Exp(op.Min(self, _constant(20))), _constant(1))))
+
+
+def _gather(self: Any, dim: int, index: Any) -> Any:
+    """The exporter would cast the indices to int64, which WebGPU lacks."""
+    return op.GatherElements(self, index, axis=dim)
+
+
+TRANSLATIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+    torch.ops.aten.pixel_unshuffle.default: _pixel_unshuffle,
+    torch.ops.aten.softplus.default: _softplus,
+    torch.ops.aten.gather.default: _gather,
+}
