@@ -10,5 +10,5 @@ from torch import Tensor
 
 def square_kernels(weight: Tensor, side: int) -> Tensor:
     """For a stride of `side`: a kernel for each output and pixel of a square, in `pixel_shuffle`'s order."""
-    shifted = [F.pad(weight, (x, side - 1 - x, y, side - 1 - y)) for y in range(side) for x in range(side)]
-    return torch.stack(shifted, 1).flatten(0, 1)
+    across = torch.stack([F.pad(weight, (x, side - 1 - x)) for x in range(side)], 1)
+    return torch.stack([F.pad(across, (0, 0, y, side - 1 - y)) for y in range(side)], 1).flatten(0, 2)
