@@ -118,8 +118,9 @@ def main() -> None:
             *(timed(partial(runner, image, mode), arguments.repeats) for mode in modes), strict=True
         )
         expected = np.stack(results) if expected is None else expected
-        # Torch draws other samples, so only its one-pass estimate compares.
-        difference = np.abs(np.stack(results) - expected)[: 2 if name in models else 1].max()
+        errors = np.abs(np.stack(results) - expected)
+        # Torch draws other samples, and a run's variance is not calibrated, so only its estimate compares.
+        difference = (errors if name in models else errors[0, 0]).max()
         agree &= bool(difference <= TOLERANCE)
         replayed = name in models and any(sampler.replaying for sampler in models[name].samplers.values())
         times = " | ".join(f"{value / image.size * 1e6:.3f}" for value in seconds)
