@@ -6,7 +6,9 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 from structnoise_infer.errors import InputError
 from structnoise_infer.images.formats import TIFF, format_by_name, is_zarr
@@ -15,34 +17,54 @@ from structnoise_infer.images.guard import guarded, without_warnings
 _OWN_MARK = "structnoise"
 
 
+@dataclass
+class _Header:
+    """What listing needs of a TIFF of this size and time: is it a result, and is it known to be no set?"""
+
+    state: tuple[int, int]
+    is_own: bool
+    is_alone: bool
+
+
+Headers: TypeAlias = dict[Path, _Header]
+
+
 def find_images(inputs: Sequence[str | Path]) -> list[Path]:
     """The images that files, folders (not recursive) and globs name, in order and each once.
 
     A path that is named outright always stays, even if missing, so that a batch can report it.
     """
     found: list[Path] = []
+    known: Headers = {}
     for given in inputs:
         path = Path(given)
         with guarded(path):
-            matches = _expand(path)
+            matches = _expand(path, known)
         if not matches:
             raise InputError(
                 f"{given}: no images found; subfolders, hidden files and earlier results are not searched"
             )
         found += matches
-    return _once_each(found)
+    return _once_each(found, known)
 
 
-def list_folder(folder: str | Path) -> list[Path]:
-    """The images in one folder, perhaps none. A half-written file is listed and raises nothing."""
+def list_folder(folder: str | Path, known: Headers | None = None) -> list[Path]:
+    """The images in one folder, perhaps none. A half-written file is listed and raises nothing.
+
+    Give the same `known` each time, and only files that have changed are opened again.
+    """
+    known = {} if known is None else known
     with guarded(Path(folder)):
-        return _once_each(_images_among(Path(folder).iterdir()))
+        entries = set(Path(folder).iterdir())
+        for gone in known.keys() - entries:
+            del known[gone]
+        return _once_each(_images_among(entries, known), known)
 
 
-def _expand(path: Path) -> list[Path]:
+def _expand(path: Path, known: Headers) -> list[Path]:
     # Unlike Path's, these tests say no to a path that cannot be reached or that Windows finds malformed.
     if os.path.isdir(path):  # noqa: PTH112
-        return [path] if is_zarr(path) else _images_among(path.iterdir())
+        return [path] if is_zarr(path) else _images_among(path.iterdir(), known)
     if os.path.lexists(path) or not re.search(r"[*?]|\[.+\]", str(path).removeprefix(path.anchor)):
         return [path]
     # Folders that exist are taken literally, brackets and all.
@@ -50,16 +72,21 @@ def _expand(path: Path) -> list[Path]:
     pattern = str(path.relative_to(root))
     matches = [Path(match) for match in glob.glob(pattern, root_dir=root, recursive=True)]  # noqa: PTH207
     images = _images_among(
-        root / match
-        for match in matches
-        if not any(_is_litter(part) or is_zarr(root / part) for part in match.parents[:-1])
+        (
+            root / match
+            for match in matches
+            if not any(_is_litter(part) or is_zarr(root / part) for part in match.parents[:-1])
+        ),
+        known,
     )
     # Brackets alone are more often part of a missing file's name than a pattern.
     return images if matches or re.search(r"[*?]", pattern) else [path]
 
 
-def _images_among(paths: Iterable[Path]) -> list[Path]:
-    return sorted((path for path in paths if not _is_litter(path) and _is_input(path)), key=_natural_order)
+def _images_among(paths: Iterable[Path], known: Headers) -> list[Path]:
+    return sorted(
+        (path for path in paths if not _is_litter(path) and _is_input(path, known)), key=_natural_order
+    )
 
 
 def _natural_order(path: Path) -> tuple[list[str | int], str]:
@@ -72,7 +99,7 @@ def _is_litter(path: Path) -> bool:
     return (path.name.startswith(".") and path.name != "..") or ".partial" in path.name
 
 
-def _is_input(path: Path) -> bool:
+def _is_input(path: Path, known: Headers) -> bool:
     # What cannot be told apart from an input counts as one: opening it then says what is wrong.
     with suppress(InputError), guarded(path):
         if is_zarr(path):
@@ -80,10 +107,7 @@ def _is_input(path: Path) -> bool:
         if path.is_dir() or not format_by_name(path):
             return False
         if format_by_name(path) is TIFF:
-            import tifffile
-
-            with without_warnings(), tifffile.TiffFile(path, is_lsm=False, is_scanimage=False) as tiff:
-                return not tiff.pages.first.software.startswith(_OWN_MARK)
+            return not _header(path, known).is_own
     return True
 
 
@@ -94,13 +118,13 @@ def _zarr_attributes(path: Path) -> dict[str, object]:
     return dict(json.loads((path / ".zattrs").read_bytes()))
 
 
-def _once_each(paths: Iterable[Path]) -> list[Path]:
+def _once_each(paths: Iterable[Path], known: Headers) -> list[Path]:
     seen: set[str] = set()
     kept = []
     for path in paths:
-        if _identity(path) not in seen:
+        if (identity := _identity(path)) not in seen:
             kept.append(path)
-            seen.update(_identity(member) for member in (path, *_fellow_members(path)))
+            seen.update([identity, *map(_identity, _fellow_members(path, known))])
     return kept
 
 
@@ -108,11 +132,25 @@ def _identity(path: Path) -> str:
     return os.path.normcase(os.path.realpath(path))
 
 
-def _fellow_members(path: Path) -> tuple[Path, ...]:
+def _fellow_members(path: Path, known: Headers) -> tuple[Path, ...]:
     if format_by_name(path) is TIFF:
-        from structnoise_infer.images.ome_xml import read_ome
+        from structnoise_infer.images.ome_xml import embedded_xml, read_ome
 
         with suppress(InputError), guarded(path), without_warnings():
-            ome = read_ome(path)
-            return ome.files if ome else ()
+            header = _header(path, known)
+            if not header.is_alone and (ome := read_ome(path, embedded_xml(path))):
+                # A set is read again each time, since its other files can change while this one does not.
+                header.is_alone = ome.files == (path,)
+                return ome.files
     return ()
+
+
+def _header(path: Path, known: Headers) -> _Header:
+    import tifffile
+
+    status = path.stat()
+    state = status.st_size, status.st_mtime_ns
+    if path not in known or known[path].state != state:
+        with without_warnings(), tifffile.TiffFile(path, is_lsm=False, is_scanimage=False) as tiff:
+            known[path] = _Header(state, tiff.pages.first.software.startswith(_OWN_MARK), not tiff.is_ome)
+    return known[path]

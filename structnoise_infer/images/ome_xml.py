@@ -24,9 +24,8 @@ class Ome:
     images: list[Element]
 
 
-def read_ome(path: Path) -> Ome | None:
-    """The metadata of the set that `path` belongs to, or None if it is no OME-TIFF."""
-    xml = _embedded_xml(path)
+def read_ome(path: Path, xml: str | None) -> Ome | None:
+    """The metadata of the set that `path`, which holds `xml`, belongs to. None if it is no OME-TIFF."""
     if xml is None:
         return None
     root = ElementTree.fromstring(xml)
@@ -37,7 +36,7 @@ def read_ome(path: Path) -> Ome | None:
         if holder.suffix.lower() in (".ome", ".xml"):
             xml = holder.read_text("utf-8-sig")
         else:
-            entry, xml = holder, _embedded_xml(holder) or ""
+            entry, xml = holder, embedded_xml(holder) or ""
         root = ElementTree.fromstring(xml)
 
     # A file knows itself by its UUID, so it may have been renamed.
@@ -52,7 +51,7 @@ def read_ome(path: Path) -> Ome | None:
     return Ome(xml, entry, tuple(sorted(files)), root.findall("{*}Image/{*}Pixels"))
 
 
-def _embedded_xml(path: Path) -> str | None:
+def embedded_xml(path: Path) -> str | None:
     with tifffile.TiffFile(path, is_lsm=False, is_scanimage=False) as tiff:
         return tiff.ome_metadata
 

@@ -33,18 +33,24 @@ def read(path: Path, access: Access) -> list[Stored]:
         check_size(first.samplesperpixel, first.imagelength, first.imagewidth)
         # Fiji keeps the LSM tag of a file that it converts, but not the thumbnail after every plane.
         is_lsm = first.is_lsm and tiff.pages.is_multipage and tiff.pages.get(1).aspage().is_reduced
+        ome = read_ome(path, tiff.ome_metadata)
+        if not (ome or is_lsm or first.is_scanimage):
+            return _arrays(tiff, path, access, None)
 
-    ome = read_ome(path)
     if ome:
         check_declared(ome)
     entry, xml = (ome.entry, ome.xml) if ome else (path, None)
     with TiffFile(entry, omexml=xml, is_lsm=is_lsm, is_mmstack=False if ome else None) as tiff:
-        check_whole(tiff)
-        described = any(getattr(tiff, f"is_{dialect}") for dialect in _DIALECTS)
-        arrays = [] if described else _plain_stacks(tiff, entry, access)
-        arrays = arrays or list(_described_series(tiff, access, ome))
-        check_closed(tiff, math.prod(arrays[0].pixels.shape) // tiff.pages.first.size if arrays else 1)
-        return arrays
+        return _arrays(tiff, entry, access, ome)
+
+
+def _arrays(tiff: TiffFile, path: Path, access: Access, ome: Ome | None) -> list[Stored]:
+    check_whole(tiff)
+    described = any(getattr(tiff, f"is_{dialect}") for dialect in _DIALECTS)
+    arrays = [] if described else _plain_stacks(tiff, path, access)
+    arrays = arrays or list(_described_series(tiff, access, ome))
+    check_closed(tiff, math.prod(arrays[0].pixels.shape) // tiff.pages.first.size if arrays else 1)
+    return arrays
 
 
 def _plain_stacks(tiff: TiffFile, path: Path, access: Access) -> list[Stored]:

@@ -31,12 +31,16 @@ class Names:
         if self._named and len(inputs) > 1:
             raise UsageError(f"{out}: names one result, but there are {len(inputs)} inputs. Give a folder.")
         self._inputs = {_identity(path) for path in inputs}
-        self._holders = {parent for path in self._inputs for parent in path.parents}
+        self._holders = {
+            above for one in {path.parent for path in self._inputs} for above in (one, *one.parents)
+        }
         self._taken: dict[Path, Path] = {}
         self._stems = {path: _stem(path) for path in inputs}
-        for path, stem in self._stems.items():
-            if _identity(self._folder(path) / f"{stem}{self._ending}") in self._inputs:
-                self._stems[path] = f"{stem}.denoised"
+        self._places: dict[Path, Path] = {}
+        for path in inputs:
+            self._extend(path, "")
+            if self._places[path] in self._inputs:
+                self._extend(path, ".denoised")
         self._tell_apart(lambda path: path.suffix[1:])
         self._tell_apart(lambda path: path.resolve().parent.name)
         self._tell_apart(lambda path: hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:8])
@@ -60,15 +64,17 @@ class Names:
 
     def _tell_apart(self, mark: Callable[[Path], str]) -> None:
         """Add its mark to each stem that clashes, where the marks differ."""
-        places = {
-            path: _identity(self._folder(path) / f"{s}{self._ending}") for path, s in self._stems.items()
-        }
+        places = self._places
         crowd = Counter(places.values())
         marks = {path: mark(path) for path, place in places.items() if crowd[place] > 1}
         alike = Counter((places[path], text.casefold()) for path, text in marks.items())
         for path, text in marks.items():
             if alike[places[path], text.casefold()] < crowd[places[path]]:
-                self._stems[path] += f"_{text}"
+                self._extend(path, f"_{text}")
+
+    def _extend(self, path: Path, text: str) -> None:
+        self._stems[path] += text
+        self._places[path] = _identity(self._folder(path) / f"{self._stems[path]}{self._ending}")
 
 
 def _with_name(path: Path) -> Path:
