@@ -29,6 +29,7 @@ __all__ = [
     "Settings",
     "StructnoiseError",
     "UsageError",
+    "WorkerError",
     "__version__",
     "check",
     "denoise",
@@ -41,6 +42,7 @@ __all__ = [
 _MODULES = {
     "Denoised": "jobs.in_memory",
     "Outcome": "jobs.job",
+    "WorkerError": "jobs.remote",
     "check": "checks",
     "denoise": "jobs.in_memory",
     "denoise_batch": "jobs.batch",
@@ -55,6 +57,7 @@ if TYPE_CHECKING:
     from structnoise_infer.jobs.batch import denoise_batch, denoise_file
     from structnoise_infer.jobs.in_memory import Denoised, denoise
     from structnoise_infer.jobs.job import Outcome
+    from structnoise_infer.jobs.remote import WorkerError
     from structnoise_infer.jobs.watching import watch
 else:
 

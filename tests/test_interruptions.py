@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 from scans import attributes, names, read, save, scan
 
 from structnoise_infer import InputError, OutputError, Settings, denoise_file, publishing
-from structnoise_infer.jobs import streaming
+from structnoise_infer.jobs import tasks
 from structnoise_infer.results import layout, store
 
 # Six planes of two blocks each, and a pyramid.
@@ -52,13 +52,13 @@ def source(tmp_path):
 @pytest.fixture
 def computed(monkeypatch):
     """The planes of the blocks that are computed."""
-    planes, real = [], streaming.denoise_plane
+    planes, real = [], tasks.denoise_plane
 
-    def counting(model, image, index, *rest):
+    def counting(model, image, index, *rest, **options):
         planes.append(index)
-        return real(model, image, index, *rest)
+        return real(model, image, index, *rest, **options)
 
-    monkeypatch.setattr(streaming, "denoise_plane", counting)
+    monkeypatch.setattr(tasks, "denoise_plane", counting)
     return planes
 
 
@@ -95,10 +95,10 @@ def test_damaged_work_is_done_again(source, options, computed):
     source.with_name("scan.ome.zarr.partial").joinpath("variance/0/2/0/0").write_bytes(b"")
     with source.with_name("scan.ome.zarr.partial-log").open("ab") as log:
         log.write(b'\n{"checks')
-    computed.clear()
     interrupt(source, options)
+    computed.clear()
     denoise_file(source, **options)
-    assert computed[0] == (2,) and len(computed) == 8
+    assert min(computed) == (3,) and len(computed) == 6
     assert_like_one_run(source, options)
 
 

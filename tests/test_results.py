@@ -155,6 +155,12 @@ def test_blocks_cover_an_image_once_and_share_no_chunk(leading, plane, tile, sav
     assert chunk[1] == 1 and np.prod(chunk) <= 2**20
 
 
+def test_chunks_are_shuffled_as_their_metadata_says(tmp_path, options):
+    store = denoise_file(save(tmp_path / "scan.tif", scan((128, 128))), **options)[0].output
+    chunk = (store / "variance/0/0/0").read_bytes()
+    assert chunk[3] == 4 and len(chunk) < 0.95 * 4 * 128**2
+
+
 def test_tiny_planes_share_chunks_and_a_lost_chunk_reads_as_nan(tmp_path, options, small_chunks):
     values = scan((7, 2, 16, 16))
     store = denoise_file(save(tmp_path / "scan.tif", values, "TCYX"), **options)[0].output

@@ -68,6 +68,12 @@ def denoise(
     format: Format = "zarr",
     zarr_version: ZarrVersion = "0.4",
     threads: Threads = 0,
+    workers: Annotated[
+        int, typer.Option(metavar="N", help="Processes, which take the GPUs in turn or share out the cores.")
+    ] = 1,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Compute on this Dask cluster.")
+    ] = None,
     low_priority: LowPriority = False,
     json: options.Json = False,
 ) -> None:
@@ -76,7 +82,9 @@ def denoise(
     from structnoise_infer.jobs.batch import denoise_batch
 
     with display.progress() as chosen["progress"]:
-        found = denoise_batch(inputs, out, on_outcome=outcomes.report, **chosen)
+        found = denoise_batch(
+            inputs, out, on_outcome=outcomes.report, workers=workers, scheduler=scheduler, **chosen
+        )
     if len(found) > 1:
         outcomes.summarise(found)
     if json:

@@ -9,7 +9,7 @@ import numpy as np
 
 from structnoise_infer.errors import UsageError
 from structnoise_infer.images.guard import RefusalError
-from structnoise_infer.images.image import Image
+from structnoise_infer.images.image import Fingerprints, Image
 from structnoise_infer.images.limits import MAX_SERIES, check_limit, check_size
 from structnoise_infer.images.stored import Step, Stored
 
@@ -20,7 +20,7 @@ _SPACE = "ZYX"
 def arrange(path: Path | None, arrays: Sequence[Stored], override: str | None) -> list[Image]:
     """The images in the arrays of one file, numbered in order."""
     numbers = itertools.count()
-    fingerprints: dict[tuple[Path, ...], str] = {}
+    fingerprints = Fingerprints()
     images = [image for stored in arrays for image in _series(path, stored, override, numbers, fingerprints)]
     if not images:
         raise RefusalError("holds no image")
@@ -32,7 +32,7 @@ def _series(
     stored: Stored,
     override: str | None,
     numbers: Iterator[int],
-    fingerprints: dict[tuple[Path, ...], str],
+    fingerprints: Fingerprints,
 ) -> Iterator[Image]:
     lengths = stored.pixels.shape
     _check_pixels(stored)

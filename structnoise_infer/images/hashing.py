@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,14 @@ import numpy as np
 from structnoise_infer.images.guard import guarded
 from structnoise_infer.images.image import Image
 
+_PIECE = 2**20
 
-def fingerprint(image: Image) -> str:
+
+def fingerprint(image: Image, check: Callable[[], None] = lambda: None) -> str:
     """The SHA-256, in hex, of an image's files, or of an array's bytes in row-major order.
 
-    For one file it is what `sha256sum` prints. The series of a file share it.
+    For one file it is what `sha256sum` prints. The series of a file share it, from several threads too.
+    `check` is called now and then, and may raise to stop.
     """
     if image.path is None:
         digest = hashlib.sha256()
@@ -23,19 +27,22 @@ def fingerprint(image: Image) -> str:
         for piece in pieces:
             digest.update(np.asarray(piece).tobytes())
         return digest.hexdigest()
-    if image.files not in image._fingerprints:
-        with guarded(image.path):
-            image._fingerprints[image.files] = _hash_files(image.files)
+    with image._fingerprints.lock, guarded(image.path):
+        if image.files not in image._fingerprints:
+            image._fingerprints[image.files] = _hash_files(image.files, check)
     return image._fingerprints[image.files]
 
 
-def _hash_files(files: tuple[Path, ...]) -> str:
+def _hash_files(files: tuple[Path, ...], check: Callable[[], None]) -> str:
+    digest = hashlib.sha256()
     if len(files) == 1:
-        with files[0].open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        with files[0].open("rb", buffering=0) as file:
+            while piece := file.read(_PIECE):
+                check()
+                digest.update(piece)
+        return digest.hexdigest()
     # Names count, since a chunk's name is its place in the image; where the whole set lies does not.
     root = os.path.commonpath(files)
-    digest = hashlib.sha256()
     for name, path in sorted((path.relative_to(root).as_posix(), path) for path in files):
-        digest.update(os.fsencode(f"{_hash_files((path,))}  {name}\n"))
+        digest.update(os.fsencode(f"{_hash_files((path,), check)}  {name}\n"))
     return digest.hexdigest()

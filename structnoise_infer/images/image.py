@@ -1,5 +1,6 @@
 """An image as the rest of structnoise sees it: float32 planes along axes in TCZYX order."""
 
+import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,13 @@ import numpy as np
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.images.guard import guarded
 from structnoise_infer.images.stored import Stored
+
+
+class Fingerprints(dict[tuple[Path, ...], str]):
+    """Shared by the series of one file, so that the file is hashed once."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +44,7 @@ class Image:
     _dimensions: tuple[tuple[int, ...], ...] = field(repr=False)
     # Where this series lies along the stored dimensions that are none of its axes.
     _position: dict[int, int] = field(repr=False)
-    # Shared by the series of one file, so that the file is hashed once.
-    _fingerprints: dict[tuple[Path, ...], str] = field(repr=False)
+    _fingerprints: Fingerprints = field(repr=False)
 
     @property
     def channels(self) -> int:

@@ -1,6 +1,8 @@
 """Denoise an array."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +12,11 @@ from structnoise_infer.arrays import Float32
 from structnoise_infer.checks.verdict import Verdict, worst
 from structnoise_infer.images import from_array
 from structnoise_infer.jobs.job import Job, ModelChoice
-from structnoise_infer.planes import denoise_plane
-from structnoise_infer.results.layout import Layout
+from structnoise_infer.jobs.recording import name_devices
+from structnoise_infer.jobs.tasks import CheckFit, Compute, Plan, computing
+from structnoise_infer.jobs.threads import Halt, in_order
+from structnoise_infer.jobs.worker import Worker
+from structnoise_infer.results.layout import Block
 from structnoise_infer.settings import Settings
 
 
@@ -63,24 +68,30 @@ def denoise(
         device=device,
         threads=threads,
     )
-    verdicts, models = job.check_fit(image), job.models_for(image)
-    layout = Layout(image.axes, image.shape, job.settings.save_samples)
+    bundles, halt = job.bundles_for(image), Halt()
+    plan = Plan.of(image, tuple(bundles), job.settings)
     mean, variance = np.empty(image.shape, np.float32), np.empty(image.shape, np.float32)
-    samples = np.empty((layout.saved_samples, *image.shape), np.float32)
-    missing = outlying = 0
-    for plane in np.ndindex(image.shape[:-2]):
-        for piece in denoise_plane(models[layout.channel(plane)], image, plane, job.settings):
-            mean[plane][piece.box], variance[plane][piece.box] = piece.estimate.mean, piece.estimate.variance
-            if piece.estimate.samples is not None:
-                samples[:, *plane, *piece.box] = piece.estimate.samples
-            missing, outlying = missing + piece.missing, outlying + piece.outlying
+    samples = np.empty((job.settings.save_samples, *image.shape), np.float32)
+
+    def fill(number: int, block: Block) -> tuple[int, int]:
+        with computing(worker, Compute(plan, block), checked.ready.get(number), image, halt) as found:
+            for whole, values in zip((mean, variance, *samples), found.values, strict=True):
+                for plane, part in zip(block.planes, values, strict=True):
+                    whole[plane][block.box] = part
+            return found.missing, found.outlying
+
+    with closing(Worker(job.models)) as worker, ThreadPoolExecutor(worker.width) as pool:
+        with worker.running(CheckFit(plan, allow_mismatch), image, halt) as checked:
+            blocks = enumerate(plan.layout.blocks(job.settings.tile))
+        with in_order((pool.submit(fill, *block) for block in blocks), 2 * worker.width, halt) as counts:
+            missing, outlying = map(sum, zip(*counts, strict=True))
     return Denoised(
         image.restore_order(mean),
         image.restore_order(variance),
-        image.restore_order(samples) if layout.saved_samples else None,
-        tuple(verdicts.values()),
-        tuple(used.manifest.normalisation.removed for used in models.values()),
+        image.restore_order(samples) if len(samples) else None,
+        tuple(checked.verdicts.values()),
+        tuple(bundle.manifest.normalisation.removed for bundle in bundles.values()),
         missing,
         outlying,
-        device=", ".join(dict.fromkeys(used.device for used in models.values())),
+        device=name_devices(job.devices.values()),
     )

@@ -6,23 +6,27 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias, TypedDict, get_args
 
-from structnoise_infer.catalog import load_model
-from structnoise_infer.checks import Verdict, check_scan
+from structnoise_infer.bundle import Bundle
+from structnoise_infer.catalog import load_model, read_model
 from structnoise_infer.errors import InputError, MismatchError, StructnoiseError, UsageError
 from structnoise_infer.images import Image
+from structnoise_infer.jobs.worker import Slot
 from structnoise_infer.model import Model
 from structnoise_infer.paths import PathLike
 from structnoise_infer.results.record import Format, Record, ZarrVersion
+from structnoise_infer.runtime import parse_device
 from structnoise_infer.settings import Settings
 
 ModelChoice: TypeAlias = PathLike | Model | None
+MAX_WORKERS = 256
 
 
 class Options(TypedDict, total=False):
     """The keyword options of `denoise_file`, `denoise_batch` and `watch`. Each mirrors a flag.
 
     `channels` chooses channels, and as a mapping gives each its model; None there stands for `model`.
-    `progress` is called with a label and the share of the current image that is done.
+    `progress` is called with a label and the share of the oldest unfinished image that is done: from
+    another thread, but never from two at once.
     """
 
     model: ModelChoice
@@ -62,7 +66,7 @@ class Outcome:
 
 @dataclass(kw_only=True)
 class Job:
-    """Checked options, with every model loaded once."""
+    """Checked options. Every model is read once, and loaded into `models` unless other processes run it."""
 
     model: ModelChoice = None
     settings: Settings = field(default_factory=Settings)
@@ -76,51 +80,55 @@ class Job:
     zarr_version: ZarrVersion = "0.4"
     progress: Callable[[str, float], None] = lambda label, done: None
     replace_grown: bool = False
+    workers: int = 1
+    scheduler: str | None = None
 
     def __post_init__(self) -> None:
         for name, allowed in (("format", get_args(Format)), ("zarr_version", get_args(ZarrVersion))):
             if getattr(self, name) not in allowed:
                 raise UsageError(f"{name} is {getattr(self, name)!r}; use {' or '.join(map(repr, allowed))}.")
-        loaded: dict[ModelChoice, Model] = {}
+        if not 1 <= self.workers <= MAX_WORKERS:
+            raise UsageError(f"workers is {self.workers}; it must be from 1 to {MAX_WORKERS}.")
+        if self.workers > 1 and self.scheduler is not None:
+            raise UsageError("a cluster has its own workers; give either --workers or --scheduler.")
+        choices = self._choices()
+        self.models: dict[Slot, Model] = {}
+        if self.workers == 1 and self.scheduler is None:
+            loaded = {
+                choice: load_model(choice, device=self.device, threads=self.threads)
+                for choice in dict.fromkeys(choices.values())
+            }
+            self.models = {slot: loaded[choice] for slot, choice in choices.items()}
+            choices.update(self.models)
+        elif self.device != "auto":
+            parse_device(self.device)
+        read = {
+            choice: choice.bundle if isinstance(choice, Model) else read_model(choice)
+            for choice in dict.fromkeys(choices.values())
+        }
+        self.bundles: dict[Slot, Bundle] = {slot: read[choice] for slot, choice in choices.items()}
+        self.devices: dict[Slot, str] = {
+            slot: choice.device if isinstance(choice, Model) else self.device
+            for slot, choice in choices.items()
+        }
 
-        def load(choice: ModelChoice) -> Model:
-            if choice not in loaded:
-                loaded[choice] = load_model(choice, device=self.device, threads=self.threads)
-            return loaded[choice]
+    def bundles_for(self, image: Image) -> dict[int, Bundle]:
+        """The model of each chosen channel, in the input's order."""
+        count = image.channels
+        chosen = {slot: bundle for slot, bundle in self.bundles.items() if slot is not None}
+        if not chosen:
+            return dict.fromkeys(range(count), self.bundles[None])
+        if max(chosen) >= count:
+            raise InputError(f"{label(image)}: has no channel {max(chosen)}; it has {count}, counted from 0.")
+        return chosen
 
+    def _choices(self) -> dict[Slot, ModelChoice]:
         if self.channels is None:
-            self._models: Model | dict[int, Model] = load(self.model)
-            return
+            return {None: self.model}
         chosen = self.channels if isinstance(self.channels, Mapping) else dict.fromkeys(self.channels)
         if not chosen or min(chosen) < 0:
             raise UsageError("choose at least one channel; they are counted from 0.")
-        self._models = {int(index): load(chosen[index] or self.model) for index in sorted(chosen)}
-
-    def models_for(self, image: Image) -> dict[int, Model]:
-        """The model of each chosen channel, in the input's order."""
-        count = image.channels
-        if isinstance(self._models, Model):
-            return dict.fromkeys(range(count), self._models)
-        if max(self._models) >= count:
-            raise InputError(
-                f"{label(image)}: has no channel {max(self._models)}; it has {count}, counted from 0."
-            )
-        return self._models
-
-    def check_fit(self, image: Image) -> dict[int, Verdict]:
-        """Each chosen channel's verdict. Raises if one fails, unless that is allowed."""
-        verdicts = {}
-        for index, model in self.models_for(image).items():
-            where = label(image) + (f", channel {index}" if image.channels > 1 else "")
-            try:
-                model.pattern_for(image.shape, self.settings.origin)
-            except MismatchError as error:
-                raise MismatchError(f"{where}: {error}") from error
-            channel = index if "C" in image.axes else None
-            verdict = verdicts[index] = check_scan(model, image, channel=channel, origin=self.settings.origin)
-            if verdict.status == "failed" and not self.allow_mismatch:
-                raise MismatchError(f"{where}: {verdict.message} --allow-mismatch gives a marked result.")
-        return verdicts
+        return {int(index): chosen[index] or self.model for index in sorted(chosen)}
 
 
 def label(image: Image) -> str:

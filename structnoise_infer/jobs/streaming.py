@@ -1,22 +1,34 @@
-"""Fill a store block by block. One block is compressed and written while the next is computed."""
+"""Fill a store. Any crew computes the blocks; only this process writes them, and logs them in order."""
 
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, field
+from itertools import islice
 from math import inf, prod
 
 import numpy as np
 
 from structnoise_infer.arrays import Float32
 from structnoise_infer.images import Image
-from structnoise_infer.jobs.job import Job, label
-from structnoise_infer.planes import denoise_plane
+from structnoise_infer.jobs.job import label
+from structnoise_infer.jobs.tasks import Compute, Computed, Plan, computing
+from structnoise_infer.jobs.threads import Halt, in_order
+from structnoise_infer.jobs.worker import Crew
 from structnoise_infer.results.draft import Draft, Entry
-from structnoise_infer.results.layout import Block, Layout
+from structnoise_infer.results.layout import Block
 from structnoise_infer.results.store import Store
-from structnoise_infer.tiling import extent, within
 
 _LARGEST = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True)
+class Lane:
+    """The means of one image, among those that are worked on at once. `writers` wait for the crew."""
+
+    crew: Crew
+    writers: Executor
+    halt: Halt
+    progress: Callable[[str, float], None]
 
 
 @dataclass
@@ -26,10 +38,12 @@ class Tally:
     missing: int = 0
     outlying: int = 0
     bounds: tuple[tuple[float, float], ...] = ((inf, -inf), (inf, -inf))
+    devices: set[str] = field(default_factory=set)
 
     def add(self, entry: Entry) -> None:
         self.missing += entry.missing
         self.outlying += entry.outlying
+        self.devices.add(entry.device)
         if entry.ranges:
             pairs = zip(self.bounds, entry.ranges, strict=True)
             self.bounds = tuple((min(old[0], new[0]), max(old[1], new[1])) for old, new in pairs)
@@ -39,48 +53,53 @@ class Tally:
         return (low, high) if low <= high else (0.0, 1.0)
 
 
-def fill_store(job: Job, image: Image, store: Store, draft: Draft, done: Sequence[Entry]) -> list[Tally]:
-    """Compute and write every block after those that are `done`. Returns a tally for each channel."""
-    layout = store.layout
-    tallies = [Tally() for _ in job.models_for(image)]
+def fill_store(
+    lane: Lane,
+    image: Image,
+    plan: Plan,
+    store: Store,
+    draft: Draft,
+    done: Sequence[Entry],
+    ready: Mapping[int, Computed],
+) -> list[Tally]:
+    """Write every block after those that are `done`. Returns a tally for each channel."""
+    layout = plan.layout
 
-    def write(block: Block, values: Float32, missing: int, outlying: int) -> None:
-        entry = Entry(store.write_block(block, list(values)), missing, outlying, _ranges(values[:2]))
-        draft.add(entry)
-        tallies[layout.channel(block.planes[0])].add(entry)
+    def write(number: int, block: Block, fellows: Sequence[Future[Entry]]) -> Entry:
+        lane.halt.check()
+        with computing(lane.crew, Compute(plan, block), ready.get(number), image, lane.halt) as found:
+            checksums = store.write_block(block, found.values)
+            entry = Entry(checksums, found.missing, found.outlying, _ranges(found.values[:2]), found.device)
+        del found
+        if layout.is_last(block):
+            # They were started earlier, so waiting for them cannot lock the pool up.
+            for fellow in fellows:
+                fellow.result()
+            entry.checksums.update(store.write_pyramid(block.planes[0]))
+        return entry
 
-    pixels = 0
-    pending: Future[None] | None = None
-    with ThreadPoolExecutor(1) as writer:
-        for number, block in enumerate(layout.blocks(job.settings.tile)):
-            if number < len(done):
-                tallies[layout.channel(block.planes[0])].add(done[number])
+    def start() -> Iterator[Future[Entry]]:
+        fellows: list[Future[Entry]] = []
+        for number, block in islice(enumerate(layout.blocks(plan.settings.tile)), len(done), None):
+            if layout.is_last(block):
+                yield lane.writers.submit(write, number, block, fellows)
+                fellows = []
             else:
-                job.progress(label(image), pixels / prod(layout.shape))
-                computed = _compute(job, image, layout, block)
-                if pending:
-                    pending.result()
-                pending = writer.submit(write, block, *computed)
-            pixels += len(block.planes) * prod(extent(block.box))
-        if pending:
-            pending.result()
+                fellows.append(lane.writers.submit(write, number, block, []))
+                yield fellows[-1]
+
+    tallies, pixels = [Tally() for _ in plan.channels], 0
+    with in_order(start(), 2 * lane.crew.width, lane.halt) as entries:
+        for number, block in enumerate(layout.blocks(plan.settings.tile)):
+            if number < len(done):
+                entry = done[number]
+            else:
+                lane.progress(label(image), pixels / prod(layout.shape))
+                entry = next(entries)
+                draft.add(entry)
+            tallies[layout.channel(block.planes[0])].add(entry)
+            pixels += block.pixels
     return tallies
-
-
-def _compute(job: Job, image: Image, layout: Layout, block: Block) -> tuple[Float32, int, int]:
-    """The block as (images, planes, rows, columns), with its counts of missing and outlying pixels."""
-    channel, model = list(job.models_for(image).items())[layout.channel(block.planes[0])]
-    values = np.empty((len(layout.images), len(block.planes), *extent(block.box)), np.float32)
-    missing = outlying = 0
-    for depth, plane in enumerate(block.planes):
-        index = tuple(channel if axis == "C" else at for axis, at in zip(image.axes, plane, strict=False))
-        for piece in denoise_plane(model, image, index, job.settings, block.box):
-            target = values[:, depth, *within(piece.box, block.box)]
-            target[0], target[1] = piece.estimate.mean, piece.estimate.variance
-            if piece.estimate.samples is not None:
-                target[2:] = piece.estimate.samples
-            missing, outlying = missing + piece.missing, outlying + piece.outlying
-    return values, missing, outlying
 
 
 def _ranges(images: Float32) -> tuple[tuple[float, float], ...]:

@@ -7,19 +7,21 @@ compared with its earlier ones, since a share's clock can be off. The results ar
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Unpack
 
 from structnoise_infer.errors import InputError, UsageError
 from structnoise_infer.images import list_folder, open_images
+from structnoise_infer.images.finding import Headers
 from structnoise_infer.images.formats import is_zarr
 from structnoise_infer.images.guard import guarded
-from structnoise_infer.jobs.batch import optional_path, run_file
+from structnoise_infer.jobs.batch import optional_path
 from structnoise_infer.jobs.changes import Stamp, other_files, stamp
 from structnoise_infer.jobs.job import Job, Options, Outcome
+from structnoise_infer.jobs.lanes import run_files
 from structnoise_infer.jobs.naming import Names, names_result
 from structnoise_infer.paths import PathLike
 
@@ -45,10 +47,11 @@ def watch(
     watcher = Watcher(Path(folder), optional_path(out), Job(replace_grown=True, **options), settle)
     stop = stop or threading.Event()
     while not stop.is_set():
-        for outcome in watcher.poll():
-            on_outcome(outcome)
-            if stop.is_set():
-                return
+        with closing(watcher.poll()) as outcomes:
+            for outcome in outcomes:
+                on_outcome(outcome)
+                if stop.is_set():
+                    return
         stop.wait(interval)
 
 
@@ -82,10 +85,11 @@ class Watcher:
         self._folder, self._out, self._job, self._settle, self._clock = folder, out, job, settle, clock
         self._entries: set[Path] = set()
         self._inputs: list[Path] = []
+        self._headers: Headers = {}
         self._seen: dict[Path, _Seen] = {}
         self._reachable = True
 
-    def poll(self) -> Iterator[Outcome]:
+    def poll(self) -> Generator[Outcome, None, None]:
         try:
             ready = self._look()
         except InputError as error:
@@ -96,17 +100,15 @@ class Watcher:
         self._reachable = True
         if ready:
             names = Names(self._inputs, self._out, self._job.format)
-            for path in ready:
-                # The files before it may have taken hours.
-                if self._is_due(path) and self._knows_members(path):
-                    yield from self._attempt(path, names)
+            with closing(run_files(self._job, self._starting(ready), names)) as outcomes:
+                yield from filter(self._is_news, outcomes)
 
     def _look(self) -> list[Path]:
         with guarded(self._folder):
             entries = set(self._folder.iterdir())
-        # Listing opens every TIFF, which is too much for each idle poll of a full folder.
+        # Listing looks into every store, which is too much for each idle poll of a full folder.
         if entries != self._entries or any(map(self._is_due, self._inputs)):
-            self._inputs, self._entries = list_folder(self._folder), entries
+            self._inputs, self._entries = list_folder(self._folder, self._headers), entries
             self._seen = {path: self._seen[path] for path in self._inputs if path in self._seen}
             return list(filter(self._is_due, self._inputs))
         return []
@@ -131,15 +133,19 @@ class Watcher:
                 return False
         return True
 
-    def _attempt(self, path: Path, names: Names) -> Iterator[Outcome]:
-        seen = self._seen[path]
-        failed = False
-        for outcome in run_file(self._job, path, names):
-            news = outcome.series, outcome.status == "failed"
-            failed |= outcome.status == "failed"
-            if news not in seen.reported:
-                seen.reported.add(news)
-                yield outcome
-        # A full disk, a lost share or an instrument's lock can end without the file changing.
-        seen.due = self._clock() + seen.retry if failed else math.inf
-        seen.retry = min(2 * seen.retry, _LAST_RETRY)
+    def _starting(self, ready: list[Path]) -> Iterator[Path]:
+        for path in ready:
+            # The files before it may have taken hours.
+            if self._is_due(path) and self._knows_members(path):
+                self._seen[path].due = math.inf
+                yield path
+
+    def _is_news(self, outcome: Outcome) -> bool:
+        seen = self._seen[outcome.input]
+        if outcome.status == "failed" and seen.due == math.inf:
+            # A full disk, a lost share or an instrument's lock can end without the file changing.
+            seen.due, seen.retry = self._clock() + seen.retry, min(2 * seen.retry, _LAST_RETRY)
+        news = outcome.series, outcome.status == "failed"
+        known = news in seen.reported
+        seen.reported.add(news)
+        return not known

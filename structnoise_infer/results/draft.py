@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -18,12 +19,19 @@ class Entry(msgspec.Struct, frozen=True):
     missing: int
     outlying: int
     ranges: tuple[tuple[float, float], ...]
+    device: str
 
 
 class Draft:
-    """Use it only inside `locked`."""
+    """Use it only inside `locked`.
 
-    def __init__(self, final: Path) -> None:
+    `key` is one line that tells which result this is. It holds the input's hash, so it may take long:
+    new work does not wait for it. `check` is called during long steps, and may raise to stop them.
+    """
+
+    def __init__(self, final: Path, key: Future[bytes], check: Callable[[], None]) -> None:
+        self._key, self._check = key, check
+        self._unlogged: list[Entry] = []
         self.store, self.tiff, self._log, self._lock = (
             final.with_name(f"{final.name}.partial{ending}") for ending in ("", "-tif", "-log", "-lock")
         )
@@ -39,6 +47,7 @@ class Draft:
             try:
                 lock.acquire(timeout=1)
             except Timeout:
+                self._check()
                 waiting()
         try:
             yield
@@ -48,11 +57,13 @@ class Draft:
                 self._lock.unlink()
             lock.release()
 
-    def resume(self, key: bytes) -> list[Entry]:
-        """The blocks that an earlier run with this one-line key finished, up to the first damaged one."""
+    def resume(self) -> list[Entry]:
+        """The blocks that an earlier run with this key finished, up to the first damaged one."""
         lines = self._log.read_bytes().split(b"\n") if self._log.exists() else []
         entries = []
-        if lines[:1] == [key]:
+        # So that a stop in the steps below deletes nothing.
+        self.has_work = bool(lines)
+        if lines and lines[0] == self._key.result():
             # A kill cuts the log short, and a power cut can empty chunks that the log lists.
             with suppress(msgspec.DecodeError, FileNotFoundError):
                 for line in lines[1:]:
@@ -67,19 +78,27 @@ class Draft:
                 log.truncate(len(b"\n".join(lines[: len(entries) + 1])))
         else:
             self.discard()
-            self._log.write_bytes(key)
         return entries
 
     def add(self, entry: Entry) -> None:
-        with self._log.open("ab") as log:
-            log.write(b"\n" + msgspec.json.encode(entry))
-        self.has_work = True
+        self._unlogged.append(entry)
+        if self._key.done():
+            self.flush()
+
+    def flush(self) -> None:
+        """Log the blocks that were finished before the key was."""
+        if self._unlogged:
+            lines = [b"" if self.has_work else self._key.result(), *map(msgspec.json.encode, self._unlogged)]
+            with self._log.open("ab") as log:
+                log.write(b"\n".join(lines))
+            self._unlogged, self.has_work = [], True
 
     def discard(self) -> None:
         for path in (self._log, self.store, self.tiff):
             remove(path)
 
     def _intact(self, name: str, checksum: int) -> bool:
+        self._check()
         content = (self.store / name).read_bytes()
         self.saved_bytes += len(content)
         return zlib.crc32(content) == checksum

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import product
 from math import isqrt, prod
 
-from structnoise_infer.tiling import Box, tiles, whole
+from structnoise_infer.tiling import Box, extent, tiles, whole
 
 CHUNK_SIDE = 1024
 _MAX_DEPTH = 256
@@ -20,6 +20,10 @@ class Block:
 
     planes: tuple[tuple[int, ...], ...]
     box: Box
+
+    @property
+    def pixels(self) -> int:
+        return len(self.planes) * prod(extent(self.box))
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,10 @@ class Layout:
 
     def channel(self, plane: tuple[int, ...]) -> int:
         return plane[self.axes.index("C")] if "C" in self.axes else 0
+
+    def is_last(self, block: Block) -> bool:
+        """Whether `block` completes its planes."""
+        return tuple(span.stop for span in block.box) == self.shape[-2:]
 
     def squares(self, region: Box, side: int) -> Iterator[Box]:
         return (tile.core for tile in tiles(region, self.shape, side, 0, 1))

@@ -6,7 +6,8 @@ longer than the denoising; the tests read every kind of store back through zarr.
 
 import json
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
+from itertools import product
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -28,27 +29,29 @@ _BLOSC = {"cname": _CODEC, "clevel": _LEVEL, "blocksize": 0}
 class Store:
     """Pixels go in and out as (planes, rows, columns), for the planes that share a chunk."""
 
-    def __init__(self, root: Path, layout: Layout, version: ZarrVersion) -> None:
-        self.root, self.layout, self.version = root, layout, version
+    def __init__(self, root: Path, layout: Layout, version: ZarrVersion, check: Callable[[], None]) -> None:
+        """`check` is called for each chunk that is read back, and may raise to stop a long copy."""
+        self.root, self.layout, self.version, self._check = root, layout, version, check
 
-    def write_block(self, block: Block, images: Sequence[Float32]) -> dict[str, int]:
-        """Write a block of each image, and after the last block of its planes their pyramid.
-
-        Returns the CRC-32 of every file written.
-        """
-        layout, plane = self.layout, block.planes[0]
-        last = tuple(span.stop for span in block.box) == layout.shape[-2:]
+    def write_block(self, block: Block, images: Float32) -> dict[str, int]:
+        """Write a block of each image, and return the CRC-32 of every file."""
         written: dict[str, int] = {}
-        for image, values in zip(layout.images, images, strict=True):
-            for box in layout.squares(block.box, layout.side):
-                written |= self._write(image, 0, plane, box, values[:, *within(box, block.box)])
-            for level in range(1, len(layout.levels) if last else 0):
-                for box, halved in self._halve(image, level, plane):
-                    written |= self._write(image, level, plane, box, halved)
+        for image, values in zip(self.layout.images, images, strict=True):
+            for box in self.layout.squares(block.box, self.layout.side):
+                written |= self._write(image, 0, block.planes[0], box, values[:, *within(box, block.box)])
+        return written
+
+    def write_pyramid(self, plane: tuple[int, ...]) -> dict[str, int]:
+        """The same for the smaller levels, once all blocks of these planes are written."""
+        written: dict[str, int] = {}
+        for image, level in product(self.layout.images, range(1, len(self.layout.levels))):
+            for box, halved in self._halve(image, level, plane):
+                written |= self._write(image, level, plane, box, halved)
         return written
 
     def read_chunk(self, image: str, level: int, plane: tuple[int, ...], row: int, column: int) -> Float32:
         """The whole chunk that holds this pixel, padded with NaN past the image's edge."""
+        self._check()
         encoded = (self.root / self._name(image, level, plane, row, column)).read_bytes()
         values = np.frombuffer(imagecodecs.blosc_decode(encoded, numthreads=1), "<f4")
         return values.reshape(-1, *self.layout.chunk(level))
@@ -89,14 +92,9 @@ class Store:
         self, image: str, level: int, plane: tuple[int, ...], box: Box, values: Float32
     ) -> dict[str, int]:
         full = (prod(self.layout.depths), *self.layout.chunk(level))
-        encoded = imagecodecs.blosc_encode(
-            _padded(values, full).astype("<f4", copy=False).tobytes(),
-            _LEVEL,
-            compressor=_CODEC,
-            shuffle=1,
-            typesize=4,
-            numthreads=1,
-        )
+        # An array, since imagecodecs shuffles by the item size of its input whatever `typesize` says.
+        chunk: Any = np.ascontiguousarray(_padded(values, full), "<f4")
+        encoded = imagecodecs.blosc_encode(chunk, _LEVEL, compressor=_CODEC, shuffle=1, numthreads=1)
         name = self._name(image, level, plane, box[0].start, box[1].start)
         _write_file(self.root / name, encoded)
         return {name: zlib.crc32(encoded)}

@@ -1,0 +1,93 @@
+"""What a result will say about itself."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+
+from structnoise_infer import runtime
+from structnoise_infer.checks.verdict import Verdict, worst
+from structnoise_infer.images import Image, fingerprint
+from structnoise_infer.jobs.job import Job
+from structnoise_infer.jobs.streaming import Tally
+from structnoise_infer.jobs.threads import Halt
+from structnoise_infer.paths import printable
+from structnoise_infer.results.record import Channel, Fit, Record, Source
+from structnoise_infer.version import __version__
+
+VERSIONS = {"structnoise": __version__, "onnxruntime": runtime.VERSION, "numpy": np.__version__}
+_CORNER = slice(256)
+_PENDING = Fit("not checked", "", {})
+
+
+def wanted_record(job: Job, image: Image, halt: Halt) -> Record:
+    """All that is known before any work. It hashes the input."""
+    bundles, settings = job.bundles_for(image), job.settings
+    channels = tuple(
+        Channel(
+            index=index,
+            name=printable(image.channel_names[index]) if image.channel_names else "",
+            model=printable(bundle.source),
+            model_sha256=bundle.fingerprint,
+            offset_removed=bundle.manifest.normalisation.removed,
+            fit=_PENDING,
+        )
+        for index, bundle in bundles.items()
+    )
+    return Record(
+        container="OME-TIFF" if job.format == "tiff" else f"OME-Zarr {job.zarr_version}",
+        versions=dict(VERSIONS),
+        input=_source(job, image, halt),
+        samples=int(settings.draws),
+        saved_samples=int(settings.save_samples),
+        seed=int(settings.seed),
+        origin=(int(settings.origin[0]), int(settings.origin[1])) if settings.origin else None,
+        device=name_devices(job.devices.values()),
+        fit=_PENDING.status,
+        channels=channels,
+        channels_left_out=tuple(index for index in range(image.channels) if index not in bundles),
+    )
+
+
+def final_record(wanted: Record, verdicts: Mapping[int, Verdict], tallies: Sequence[Tally]) -> Record:
+    """With the fit check, the pixel counts, and the devices that really ran."""
+    channels = tuple(
+        replace(
+            channel,
+            fit=_fit(verdicts[channel.index]),
+            missing_pixels=tally.missing,
+            outlying_pixels=tally.outlying,
+        )
+        for channel, tally in zip(wanted.channels, tallies, strict=True)
+    )
+    device = name_devices(device for tally in tallies for device in tally.devices)
+    return replace(wanted, device=device, fit=worst(verdicts.values()).status, channels=channels)
+
+
+def name_devices(devices: Iterable[str]) -> str:
+    return ", ".join(sorted(set(devices)))
+
+
+def _source(job: Job, image: Image, halt: Halt) -> Source:
+    corner = image.read((0,) * (len(image.shape) - 2), _CORNER, _CORNER)
+    return Source(
+        path=printable(str(Path(image.path or "").absolute())),
+        sha256=fingerprint(image, halt.check),
+        corner_sha256=hashlib.sha256(corner.tobytes()).hexdigest(),
+        series=image.series,
+        series_name=printable(image.name),
+        axes=image.axes,
+        axes_override=job.axes and job.axes.upper(),
+        shape=image.shape,
+        dtype=image.dtype.name,
+    )
+
+
+def _fit(verdict: Verdict) -> Fit:
+    figures = {
+        name: float(value) if math.isfinite(value) else None for name, value in verdict.figures.items()
+    }
+    return Fit(verdict.status, verdict.message, figures)

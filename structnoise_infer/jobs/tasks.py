@@ -1,0 +1,148 @@
+"""The work that needs a model: the fit check of an image, and its blocks."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+
+import numpy as np
+
+from structnoise_infer.arrays import Float32
+from structnoise_infer.checks import Verdict, check_scan
+from structnoise_infer.checks.scan import MAX_PIXELS
+from structnoise_infer.checks.windows import SIDE
+from structnoise_infer.errors import MismatchError
+from structnoise_infer.images import Image
+from structnoise_infer.jobs.job import label
+from structnoise_infer.jobs.threads import Halt
+from structnoise_infer.jobs.views import Remembering, Wide
+from structnoise_infer.jobs.worker import NETWORK_BYTES, Crew, Worker
+from structnoise_infer.model import Model
+from structnoise_infer.planes import denoise_plane
+from structnoise_infer.results.layout import Block, Layout
+from structnoise_infer.settings import Settings
+from structnoise_infer.tiling import Box, extent, surround, within
+
+# Bytes a pixel: of a window with --fast and with samples, and of the fit check's sample.
+_FAST_BYTES, _SAMPLED_BYTES, _CHECK_BYTES = 160, 320, 100
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What every task of one image needs. `channels` are the input's, in the result's order."""
+
+    layout: Layout
+    channels: tuple[int, ...]
+    settings: Settings
+
+    @classmethod
+    def of(cls, image: Image, channels: tuple[int, ...], settings: Settings) -> "Plan":
+        shape = (len(channels) if a == "C" else n for a, n in zip(image.axes, image.shape, strict=True))
+        return cls(Layout(image.axes, tuple(shape), settings.save_samples), channels, settings)
+
+    def channel(self, block: Block) -> int:
+        return self.channels[self.layout.channel(block.planes[0])]
+
+
+@dataclass(frozen=True, eq=False)
+class Computed:
+    """A block as (images, planes, rows, columns), with its counts of pixels that were not denoised."""
+
+    values: Float32
+    missing: int
+    outlying: int
+    device: str
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Denoise one block."""
+
+    plan: Plan
+    block: Block
+
+    @property
+    def nbytes(self) -> int:
+        # The values, and a copy on its way to a pipe or a file.
+        return 2 * 4 * len(self.plan.layout.images) * self.block.pixels
+
+    def run(self, worker: Worker, image: Image, halt: Halt) -> Computed:
+        return self.run_with(worker.model(self.plan.channel(self.block)), worker, image, halt)
+
+    def run_with(self, model: Model, worker: Worker, image: Image, halt: Halt) -> Computed:
+        layout, settings, block = self.plan.layout, self.plan.settings, self.block
+        values = np.empty((len(layout.images), len(block.planes), *extent(block.box)), np.float32)
+        boxes, geometry = list(layout.squares(block.box, settings.tile)), model.manifest.geometry
+        window = surround(boxes[0], image.shape, geometry.halo, geometry.stride).window
+        nbytes = (_FAST_BYTES if settings.fast else _SAMPLED_BYTES) * prod(extent(window))
+        nbytes += 4 * 4 * len(layout.images) * prod(extent(boxes[0]))
+        if model.workers > max(1, NETWORK_BYTES // nbytes):
+            model = Wide(model)
+
+        def denoise(depth: int, box: Box) -> tuple[int, int]:
+            places = zip(image.axes, block.planes[depth], strict=False)
+            index = tuple(self.plan.channel(block) if axis == "C" else at for axis, at in places)
+            missing = outlying = 0
+            for piece in denoise_plane(model, image, index, settings, box, poll=halt.check):
+                target = values[:, depth, *within(piece.box, block.box)]
+                target[0], target[1] = piece.estimate.mean, piece.estimate.variance
+                if piece.estimate.samples is not None:
+                    target[2:] = piece.estimate.samples
+                missing, outlying = missing + piece.missing, outlying + piece.outlying
+            return missing, outlying
+
+        steps = [partial(denoise, depth, box) for depth in range(len(block.planes)) for box in boxes]
+        counts = worker.spread(steps, nbytes)
+        missing, outlying = map(sum, zip(*counts, strict=True))
+        return Computed(values, missing, outlying, model.device)
+
+
+def computing(
+    crew: Crew, task: Compute, ready: Computed | None, image: Image, halt: Halt
+) -> AbstractContextManager[Computed]:
+    """Run `task`, unless the fit check has its result `ready`."""
+    return nullcontext(ready) if ready else crew.running(task, image, halt)
+
+
+@dataclass(frozen=True)
+class Checked:
+    """Each channel's verdict, and by their numbers the blocks that the check has computed on its way."""
+
+    verdicts: Mapping[int, Verdict]
+    ready: Mapping[int, Computed]
+
+
+@dataclass(frozen=True)
+class CheckFit:
+    """Check each channel against its model. Raises if one fails, unless that is allowed."""
+
+    plan: Plan
+    allow_mismatch: bool
+
+    @property
+    def nbytes(self) -> int:
+        return _CHECK_BYTES * min(MAX_PIXELS, prod(self.plan.layout.shape))
+
+    def run(self, worker: Worker, image: Image, halt: Halt) -> Checked:
+        layout, settings = self.plan.layout, self.plan.settings
+        # The check would encode every plane of such an image whole, which is all that --fast does.
+        small = settings.fast and max(layout.shape[-2:]) <= SIDE and prod(layout.shape) <= MAX_PIXELS
+        blocks = list(enumerate(layout.blocks(settings.tile))) if small else []
+        verdicts, ready = {}, {}
+        for index in self.plan.channels:
+            model = Remembering(worker.model(index))
+            where = label(image) + (f", channel {index}" if image.channels > 1 else "")
+            try:
+                model.pattern_for(image.shape, settings.origin)
+            except MismatchError as error:
+                raise MismatchError(f"{where}: {error}") from error
+            for number, block in blocks:
+                if self.plan.channel(block) == index:
+                    ready[number] = Compute(self.plan, block).run_with(model, worker, image, halt)
+            model.start_recalling()
+            channel = index if "C" in image.axes else None
+            verdict = verdicts[index] = check_scan(model, image, channel=channel, origin=settings.origin)
+            if verdict.status == "failed" and not self.allow_mismatch:
+                raise MismatchError(f"{where}: {verdict.message} --allow-mismatch gives a marked result.")
+        return Checked(verdicts, ready)

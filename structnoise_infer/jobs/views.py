@@ -1,0 +1,58 @@
+"""A loaded model that encodes in another way, for one task."""
+
+from typing import Any
+
+import numpy as np
+
+from structnoise_infer.arrays import Float32
+from structnoise_infer.model import Model
+from structnoise_infer.runtime import Resident
+
+# In noise sd. The fit check shifts its pixels there and back, which rounds them.
+_ROUNDING = 1e-5
+
+
+class _View(Model):
+    """Shares all that `model` has loaded."""
+
+    def __init__(self, model: Model) -> None:
+        vars(self).update(vars(model))
+        self._model = model
+
+    # What is cached for a model holds for this one too.
+    def __hash__(self) -> int:
+        return hash(self._model)
+
+    def __eq__(self, other: object) -> bool:
+        return self._model is getattr(other, "_model", other)
+
+
+class Wide(_View):
+    """Puts all cores on each window, for when memory holds fewer windows than there are cores."""
+
+    def encode(self, window: Float32, outputs: list[str], **options: Any) -> dict[str, Resident]:
+        options["alone"] = True
+        return self._model.encode(window, outputs, **options)
+
+
+class Remembering(_View):
+    """Does not encode for the fit check what it has just encoded for the result."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self._recalling = False
+        self._encoded: list[tuple[Float32, dict[str, Resident]]] = []
+
+    def encode(self, window: Float32, outputs: list[str], **options: Any) -> dict[str, Resident]:
+        for seen, found in self._encoded if self._recalling else ():
+            alike = seen.shape == window.shape and np.abs(seen - window).max() < _ROUNDING
+            if alike and found.keys() >= set(outputs):
+                return found
+        found = self._model.encode(window, outputs, **options)
+        if not self._recalling:
+            self._encoded.append((window.copy(), dict(found)))
+        return found
+
+    def start_recalling(self) -> None:
+        """From now on, answer for nearly equal pixels from memory. Good for a check, never for a result."""
+        self._recalling = True
