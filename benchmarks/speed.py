@@ -1,6 +1,6 @@
-"""Time `structnoise denoise` from file to Zarr, with the built-in model, on made-up scans.
+"""Time the commands and the Python API, with the built-in model, on made-up scans.
 
-    python benchmarks/speed.py [--device cpu]
+    python benchmarks/speed.py [--device cpu] [--only WORD]
 
 A cost is the TFLOP of float32 matrix product that this machine does in the time of one megapixel. Run it
 on a quiet machine.
@@ -17,17 +17,24 @@ import numpy as np
 import tifffile
 from quality import print_table
 
+from structnoise_infer import Settings, denoise, load_model
 from structnoise_infer.synthetic import scmos_noise, tissue
 
-# (files, planes, side, options)
+API = "denoise(array, settings=Settings(fast=True))"
+# (files, planes, side, command)
 CASES = [
-    (1, 1, 1024, "--samples 100"),
-    (1, 1, 1024, "--samples 25"),
-    (1, 1, 2048, "--samples 25"),
-    (1, 16, 1024, "--fast"),
-    (1, 1, 4096, "--fast"),
-    (1, 300, 128, "--fast"),
-    (300, 1, 128, "--fast"),
+    (1, 1, 1024, "denoise --samples 100"),
+    (1, 1, 1024, "denoise --samples 25"),
+    (1, 1, 2048, "denoise --samples 25"),
+    (1, 16, 1024, "denoise --fast"),
+    (1, 16, 1024, "denoise --fast --workers 2"),
+    (1, 16, 1024, API),
+    (1, 1, 4096, "denoise --fast"),
+    (1, 1000, 128, "denoise --fast"),
+    (1000, 1, 128, "denoise --fast"),
+    (1000, 1, 128, "denoise --fast --workers 2"),
+    (1, 64, 128, "check"),
+    (1, 16, 1024, "check"),
 ]
 
 
@@ -37,34 +44,38 @@ def seconds(*arguments: object) -> float:
     return time.perf_counter() - started
 
 
-def denoise_seconds(files: int, planes: int, side: int, options: str, device: str) -> float:
+def case_seconds(files: int, planes: int, side: int, command: str, device: str) -> float:
     rng = np.random.default_rng(0)
-    clean = np.tile(tissue(rng, (512, 512)), (8, 8))[:side, :side]
+    clean = 0 if command == "check" else np.tile(tissue(rng, (512, 512)), (8, 8))[:side, :side]
+    scans = (clean + scmos_noise(rng, (planes, side, side)) for _ in range(files))
+    if command == API:
+        scan, model = next(scans), load_model("scmos", device=device)
+        return timeit.timeit(lambda: denoise(scan, model=model, settings=Settings(fast=True)), number=1)
     with tempfile.TemporaryDirectory() as folder:
-        for number in range(files):
-            scan = clean + scmos_noise(rng, (planes, side, side))
+        for number, scan in enumerate(scans):
             tifffile.imwrite(Path(folder) / f"{number}.tif", scan, photometric="minisblack")
-        return seconds("denoise", folder, "--model", "scmos", "--device", device, *options.split())
+        on_device = [] if command == "check" else ["--device", device]
+        return seconds(*command.split(), folder, "--model", "scmos", *on_device)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--device", default="cpu")
-    device = parser.parse_args().device
+    parser.add_argument("--only", default="", metavar="WORD", help="the cases whose row holds this text")
+    arguments = parser.parse_args()
     matrix = np.ones((2048, 2048), np.float32) / 3
     tflops = 2 * 2048**3 / 1e12 / np.median(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=9))
-    start_up = min(denoise_seconds(1, 1, 128, "--fast", device) for _ in range(3))
+    start_up = min(case_seconds(1, 1, 128, "denoise --fast", arguments.device) for _ in range(3))
     print(f"matrix product: {tflops:.3f} TFLOP/s; --help: {min(seconds('--help') for _ in range(3)):.2f} s")
-    print(f"start-up to the result of a 128×128 scan: {start_up:.2f} s, left out below\n")
+    print(f"start-up to the result of a 128×128 scan: {start_up:.2f} s, left out of a megapixel's figures\n")
     rows = []
-    for files, planes, side, options in CASES:
-        each = (denoise_seconds(files, planes, side, options, device) - start_up) / (
-            files * planes * side**2 / 1e6
-        )
-        rows.append(
-            [f"{files} × ({planes}, {side}, {side})", f"`{options}`", f"{each:.2f}", f"{each * tflops:.3f}"]
-        )
-    print_table(["files × shape", "options", "seconds a megapixel", "cost"], rows)
+    for files, planes, side, command in CASES:
+        row = [f"{files} × ({planes}, {side}, {side})", f"`{command}`"]
+        if arguments.only in " ".join(row):
+            total = case_seconds(files, planes, side, command, arguments.device)
+            each = (total - start_up * (command != API)) / (files * planes * side**2 / 1e6)
+            rows.append([*row, f"{total:.1f}", f"{each:.2f}", f"{each * tflops:.3f}"])
+    print_table(["files × shape", "command", "seconds", "seconds a megapixel", "cost"], rows)
 
 
 if __name__ == "__main__":
