@@ -37,10 +37,17 @@ class Muon(torch.optim.Optimizer):
 
 
 def _orthogonalise(matrices: Tensor) -> Tensor:
-    """Newton-Schulz iteration, which drives the singular values of wide matrices towards 1."""
+    """Newton-Schulz iteration, which drives the singular values of wide matrices towards 1.
+
+    It runs on their small Gram matrices, and is applied to the wide ones once.
+    """
     a, b, c = _COEFFICIENTS
     matrices = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-7)
-    for _ in range(_ITERATIONS):
-        gram = matrices @ matrices.mT
-        matrices = torch.baddbmm(matrices, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), matrices, beta=a)
-    return matrices
+    gram, product = matrices @ matrices.mT, None
+    for left in reversed(range(_ITERATIONS)):
+        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        factor.diagonal(0, 1, 2).add_(a)
+        product = factor if product is None else factor @ product
+        gram = factor @ gram @ factor if left else gram
+    assert product is not None
+    return product @ matrices
