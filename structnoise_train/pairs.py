@@ -16,7 +16,7 @@ from structnoise_train.ladder import Ladder
 _WARPED_SHARE, _MAX_SHRINK = 0.6, 1.5
 _RESIDUAL_SHARE = 0.3
 _FLAT_SHARE, _SPOT_SHARE, _SPOTS = 0.02, 0.1, 5
-_CONTRAST_SD = 0.1
+_EXPOSED_SHARE, _EXPOSURE_SD = 0.3, 0.1
 
 
 class Pairs:
@@ -60,12 +60,15 @@ class Pairs:
         return truth, ((mask - 1).abs() < 0.01).float()
 
     def _varied(self, signal: Tensor, rng: np.random.Generator) -> Tensor:
-        """Change the contrast, and now and then give an empty field or bright spots.
+        """Now and then, change the exposure, or give an empty field or bright spots.
 
         The training images may have neither, but the denoiser must leave the one flat and keep the other.
         """
-        side = signal.shape[-1]
-        signal = signal * torch.from_numpy(rng.lognormal(0, _CONTRAST_SD, (len(signal), 1, 1, 1))).to(signal)
+        side, shape, norm = signal.shape[-1], (len(signal), 1, 1, 1), self.data.norm
+        exposure = rng.lognormal(0, _EXPOSURE_SD, shape) ** (rng.random(shape) < _EXPOSED_SHARE)
+        # Darkness must stay where it is: a known background is worth half a decibel under slow noise.
+        dark = -norm.level / norm.scale
+        signal = dark + (signal - dark) * torch.from_numpy(exposure).to(signal)
         axis = torch.arange(side, device=signal.device)
         for crop, kind in zip(signal, rng.random(len(signal)), strict=True):
             if kind < _FLAT_SHARE:
@@ -73,9 +76,7 @@ class Pairs:
             elif kind < _FLAT_SHARE + _SPOT_SHARE:
                 for y, x, width, height in rng.random((max(1, _SPOTS * side**2 // 64**2), 4)):
                     distance = (axis[:, None] - y * side).square() + (axis - x * side).square()
-                    crop += (
-                        height * self.data.norm.limits[1] * (-distance / (2 * (0.5 + 2 * width) ** 2)).exp()
-                    )
+                    crop += height * norm.limits[1] * (-distance / (2 * (0.5 + 2 * width) ** 2)).exp()
         return signal
 
 
