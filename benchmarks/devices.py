@@ -85,7 +85,7 @@ def timed(function: Callable[[], Float32], repeats: int) -> tuple[float, Float32
 
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    options.add_argument("--model", default="scmos")
+    options.add_argument("--model", default="scmos", help="a model that `train` made")
     options.add_argument("--run", type=Path, help="the training run that the model was exported from")
     options.add_argument(
         "--side", type=int, default=1024, help="with --run, a multiple of the model's stride"

@@ -47,7 +47,7 @@ def measure(shape: tuple[int, int, int], folder: Path | None, flags: list[str]) 
         writer.join()
         start = time.perf_counter()
         # The repeated frame has seams, which the fit check may notice.
-        process = subprocess.Popen([*COMMAND, str(scan), "--allow-mismatch", *flags])
+        process = subprocess.Popen([*COMMAND, str(scan), "--model", "scmos", "--allow-mismatch", *flags])
         _, status, usage = os.wait4(process.pid, 0)
         if writer.exitcode or status:
             sys.exit(f"the run on {shape} failed")

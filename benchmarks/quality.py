@@ -14,14 +14,20 @@ from msgspec.structs import replace
 
 from structnoise_infer import Denoised, MismatchError, Settings, denoise
 from structnoise_train.config import PRESETS, Config
-from structnoise_train.evaluate import score
+from structnoise_train.evaluate import Scores, score
 from structnoise_train.training import train
 
 COLUMNS = ("psnr", "ssim", "slope", "bias", "variance_ratio", "coverage90", "sharpness")
 
 
 def trained(
-    folder: Path, model: Path, minutes: float, config: Config, seed: int = 0, darks: bool = True
+    folder: Path,
+    model: Path,
+    minutes: float,
+    config: Config,
+    seed: int = 0,
+    darks: bool = True,
+    start: str | None = None,
 ) -> Path:
     if not model.exists():
         calibration = folder / "calibration.tif" if darks else ()
@@ -32,6 +38,7 @@ def trained(
             minutes=minutes,
             config=config,
             seed=seed,
+            start=start,
         )
     return model
 
@@ -48,6 +55,10 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return made
 
 
+def row(scores: Scores) -> list[str]:
+    return [f"{getattr(scores, name):.{2 if name == 'psnr' else 3}f}" for name in COLUMNS]
+
+
 def print_table(header: list[str], rows: list[list[str]]) -> None:
     for row in (header, ["---"] * len(header), *rows):
         print(f"| {' | '.join(row)} |")
@@ -59,6 +70,7 @@ def main() -> None:
     options.add_argument("--samples", type=int, nargs="+", default=[100, 0], help="0 is --fast")
     options.add_argument("--steps", type=int, nargs=2, metavar=("NOISE", "LADDER"), help="stop after these")
     options.add_argument("--no-calibration", action="store_true", help="learn the noise from train.tif alone")
+    options.add_argument("--from", dest="start", help="begin with this general model")
     arguments = options.parse_args()
     config = PRESETS["compact"]
     if arguments.steps:
@@ -70,7 +82,7 @@ def main() -> None:
         darks = not arguments.no_calibration
         out = arguments.out / (folder.name if darks else f"{folder.name}-no-calibration")
         try:
-            model = trained(folder, out, arguments.minutes, config, arguments.seed, darks)
+            model = trained(folder, out, arguments.minutes, config, arguments.seed, darks, arguments.start)
         except MismatchError as error:
             rows.append([folder.name, "", *[""] * len(COLUMNS), f"refused: {error}"])
             continue
@@ -80,8 +92,7 @@ def main() -> None:
         for count in arguments.samples:
             result = denoised(folder, model, Settings(samples=count) if count else Settings(fast=True))
             scores = score(result.mean - kept, result.variance, truth)
-            figures = [f"{getattr(scores, name):.{2 if name == 'psnr' else 3}f}" for name in COLUMNS]
-            rows.append([folder.name, str(count or "fast"), *figures, result.verdict.status])
+            rows.append([folder.name, str(count or "fast"), *row(scores), result.verdict.status])
     print_table(["set", "K", *COLUMNS, "fit check"], rows)
 
 

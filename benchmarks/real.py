@@ -6,6 +6,8 @@ thermal: two clips, with no calibration at all and no truth. It draws RUNS/therm
 acsn: ten of 20 repeats are both the noisy images and the repeats. Each of the other ten is scored against
 the mean of the remaining nine, whose own noise is in every figure. It draws RUNS/acsn.png.
 
+The built-in general model, which has seen none of them, is shown beside each.
+
 A model that is already in RUNS is used without training it again.
 """
 
@@ -36,6 +38,11 @@ def trained(frames: Array, model: Path, minutes: float, repeats: bool) -> Path:
     return model
 
 
+def best_blur(frames: Array, reference: Array) -> tuple[float, Array]:
+    blurred = {float(sigma): gaussian_filter(frames, (0, sigma, sigma)) for sigma in BLURS}
+    return min(blurred.items(), key=lambda item: np.mean((item[1] - reference) ** 2))
+
+
 def draw(rows: list[dict[str, Array]], path: Path) -> None:
     """The last picture of a row is an sd. The others share the grey scale of the one before it."""
     height, width = next(iter(rows[0].values())).shape
@@ -58,13 +65,18 @@ def thermal(data: Path, out: Path, minutes: float) -> None:
     model = trained(np.concatenate([clip[:-20] for clip in clips]), out / "thermal", minutes, repeats=False)
     pictures, rows = [], []
     for name, clip in zip(CLIPS, clips, strict=True):
-        result = denoise(clip[-1], model=model, allow_mismatch=True)
-        sd, removed = np.sqrt(result.variance), clip[-1] - result.mean
-        pictures.append({f"{name}, raw": clip[-1], "denoised": result.mean, "sd": sd})
-        figures = (removed.std(), removed.mean(axis=0).std(), removed.mean(), np.median(sd))
-        rows.append([name, *(f"{figure:.2f}" for figure in figures), result.verdict.status])
+        pictures.append({f"{name}, raw": clip[-1]})
+        for title, used in (("general", "general"), ("trained", model)):
+            result = denoise(clip[-20:], model=used, allow_mismatch=True)
+            sd, removed = np.sqrt(result.variance[-1]), clip[-1] - result.mean[-1]
+            pictures[-1][title] = result.mean[-1]
+            figures = (removed.std(), removed.mean(axis=0).std(), removed.mean(), np.median(sd))
+            rows.append([name, title, *(f"{figure:.2f}" for figure in figures), result.verdict.status])
+        pictures[-1]["its sd"] = sd
     draw(pictures, out / "thermal.png")
-    print_table(["clip", "sd removed", "of its column means", "mean removed", "median sd", "fit check"], rows)
+    print_table(
+        ["clip", "model", "sd removed", "of its column means", "mean removed", "median sd", "fit check"], rows
+    )
 
 
 def acsn(data: Path, out: Path, minutes: float) -> None:
@@ -76,9 +88,9 @@ def acsn(data: Path, out: Path, minutes: float) -> None:
     def rms(estimate: Array) -> float:
         return float(np.sqrt(np.mean((estimate - others) ** 2)))
 
-    sigma = min(BLURS, key=lambda sigma: rms(gaussian_filter(raw, (0, sigma, sigma))))
-    blurred = gaussian_filter(raw, (0, sigma, sigma))
-    estimates = {"raw": raw, f"best Gaussian blur ({sigma:.1f} pixels)": blurred, "denoised": result.mean}
+    sigma, blurred = best_blur(raw, others)
+    estimates = {"raw": raw, f"best Gaussian blur ({sigma:.1f} pixels)": blurred}
+    estimates |= {"general": denoise(held, model="general").mean, "trained": result.mean}
     # A raw frame's squared distance holds its own variance and a ninth as much of the mean's.
     own = rms(raw) ** 2 / len(raw)
     rows = [
@@ -88,7 +100,10 @@ def acsn(data: Path, out: Path, minutes: float) -> None:
     print_table(["one frame", "rms from the mean of nine others", "less that mean's own noise"], rows)
     print(f"Predicted rms error: {np.sqrt(result.variance.mean()):.3f}. Fit check: {result.verdict.status}.")
     pictures = {name: estimate[0] for name, estimate in estimates.items()}
-    draw([pictures | {"mean of nine others": others[0], "sd": np.sqrt(result.variance[0])}], out / "acsn.png")
+    draw(
+        [pictures | {"mean of nine others": others[0], "sd of trained": np.sqrt(result.variance[0])}],
+        out / "acsn.png",
+    )
 
 
 def main() -> None:

@@ -16,7 +16,7 @@ import tifffile
 
 from structnoise_infer.arrays import Array
 from structnoise_train.detector.tiles import squares
-from structnoise_train.simulate import RECIPES
+from structnoise_train.recipes import RECIPES
 
 Stacks = tuple[Array, Array, Array, Array]
 Noise = Callable[[np.random.Generator, tuple[int, ...]], Array]

@@ -1,4 +1,4 @@
-"""Time the commands and the Python API, with the built-in model, on made-up scans.
+"""Time the commands and the Python API, with the scmos model unless a case names another, on made-up scans.
 
     python benchmarks/speed.py [--device cpu] [--only WORD]
 
@@ -29,6 +29,8 @@ CASES = [
     (1, 16, 1024, "denoise --fast"),
     (1, 16, 1024, "denoise --fast --workers 2"),
     (1, 16, 1024, API),
+    (1, 1, 1024, "denoise --samples 100 --model general"),
+    (1, 8, 1024, "denoise --fast --model general"),
     (1, 1, 4096, "denoise --fast"),
     (1, 1000, 128, "denoise --fast"),
     (1000, 1, 128, "denoise --fast"),
@@ -55,7 +57,8 @@ def case_seconds(files: int, planes: int, side: int, command: str, device: str) 
         for number, scan in enumerate(scans):
             tifffile.imwrite(Path(folder) / f"{number}.tif", scan, photometric="minisblack")
         on_device = [] if command == "check" else ["--device", device]
-        return seconds(*command.split(), folder, "--model", "scmos", *on_device)
+        name, *options = command.split()
+        return seconds(name, folder, "--model", "scmos", *on_device, *options)
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ from structnoise_infer.errors import (
     OutputError,
     StructnoiseError,
     UsageError,
+    WorkerError,
 )
 from structnoise_infer.settings import Settings
 from structnoise_infer.version import __version__
@@ -42,7 +43,6 @@ __all__ = [
 _MODULES = {
     "Denoised": "jobs.in_memory",
     "Outcome": "jobs.job",
-    "WorkerError": "jobs.remote",
     "check": "checks",
     "denoise": "jobs.in_memory",
     "denoise_batch": "jobs.batch",
@@ -57,7 +57,6 @@ if TYPE_CHECKING:
     from structnoise_infer.jobs.batch import denoise_batch, denoise_file
     from structnoise_infer.jobs.in_memory import Denoised, denoise
     from structnoise_infer.jobs.job import Outcome
-    from structnoise_infer.jobs.remote import WorkerError
     from structnoise_infer.jobs.watching import watch
 else:
 

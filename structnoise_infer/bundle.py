@@ -21,6 +21,8 @@ MANIFEST = "manifest.json"
 ENCODER = "encoder.onnx"
 DECODER = "decoder.onnx"
 NOISE = "noise.onnx"
+READER = "reader.onnx"
+WEIGHTS = "weights.npz"
 DETECTOR = "detector.npz"
 REFERENCE = "reference.npz"
 EXAMPLE = "example.npz"
@@ -31,22 +33,26 @@ MAX_BYTES = 2**30
 
 @dataclass(frozen=True)
 class Bundle:
-    """`files` holds every file that the manifest lists. `source` names the model in messages."""
+    """`files` holds every file that the manifest lists. `source` names the model in messages.
+
+    `text` is the manifest as it was exported, so that a later schema cannot change the fingerprint.
+    """
 
     manifest: Manifest
     files: Mapping[str, bytes]
     source: str
+    text: bytes
 
     @classmethod
     def seal(cls, manifest: Manifest, files: Mapping[str, bytes], source: str) -> "Bundle":
         """A bundle whose manifest lists `files` with their hashes."""
-        hashes = {name: _sha256(content) for name, content in sorted(files.items())}
-        return cls(msgspec.structs.replace(manifest, files=hashes), files, source)
+        manifest = msgspec.structs.replace(manifest, files=hashes_of(files))
+        return cls(manifest, files, source, schema.encode(manifest))
 
     @cached_property
     def fingerprint(self) -> str:
         """One hash for the whole model, since the manifest holds the hashes of the rest."""
-        return _sha256(schema.encode(self.manifest))
+        return _sha256(self.text)
 
     def file(self, name: str) -> bytes:
         if name not in self.files:
@@ -62,12 +68,16 @@ class Bundle:
 
     def contents(self) -> dict[str, bytes]:
         """Every file of the model's folder or zip."""
-        return {MANIFEST: schema.encode(self.manifest), CHECKSUM: self.fingerprint.encode(), **self.files}
+        return {MANIFEST: self.text, CHECKSUM: self.fingerprint.encode(), **self.files}
 
     def write(self, folder: Path) -> None:
         folder.mkdir()
         for name, content in self.contents().items():
             (folder / name).write_bytes(content)
+
+
+def hashes_of(files: Mapping[str, bytes]) -> dict[str, str]:
+    return {name: _sha256(content) for name, content in sorted(files.items())}
 
 
 def pack_arrays(arrays: Mapping[str, Array]) -> bytes:
@@ -115,8 +125,9 @@ def _read(root: Path | zipfile.Path, source: str) -> Bundle:
         return found
 
     manifest = schema.decode(content(MANIFEST), source)
-    content(MANIFEST, content(CHECKSUM).decode(errors="replace").strip())
-    return Bundle(manifest, {name: content(name, digest) for name, digest in manifest.files.items()}, source)
+    text = content(MANIFEST, content(CHECKSUM).decode(errors="replace").strip())
+    files = {name: content(name, digest) for name, digest in manifest.files.items()}
+    return Bundle(manifest, files, source, text)
 
 
 def _sha256(content: bytes) -> str:

@@ -10,7 +10,7 @@ from structnoise_infer.bundle import MANIFEST, Bundle, read_bundle
 from structnoise_infer.errors import ModelError
 from structnoise_infer.model import Model
 
-BUILT_IN_DEFAULT = "scmos"
+BUILT_IN_DEFAULT = "general"
 
 ModelName: TypeAlias = str | os.PathLike[str] | None
 """A name, a folder or a zip; None is the default model. A path object is never taken for a name."""

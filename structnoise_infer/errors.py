@@ -37,3 +37,7 @@ class MismatchError(StructnoiseError):
     """The data does not fit the model."""
 
     exit_code = 3
+
+
+class WorkerError(StructnoiseError):
+    """A cluster cannot be reached, or a worker cannot do what this process would."""

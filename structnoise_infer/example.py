@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from structnoise_infer.adaptive.periodograms import Periodograms, describe
 from structnoise_infer.arrays import Array, Float32
-from structnoise_infer.bundle import EXAMPLE
+from structnoise_infer.bundle import EXAMPLE, NOISE, READER
 from structnoise_infer.errors import ModelError
 from structnoise_infer.manifest import Normalisation
 from structnoise_infer.model import Model
@@ -68,16 +69,20 @@ def _outputs(model: Model, inputs: Mapping[str, Array]) -> dict[str, Float32]:
     image = inputs["image"]
     tile = Tile(whole(image.shape), whole(image.shape))
     one_pass = denoise_window(model, image, tile, 0, Settings(fast=True))
-    sampled = denoise_window(model, image, tile, 0, _SETTINGS)
-    # A blend may give the decoder next to no weight, so one raw sample is compared as well.
-    _, single = sample_window(model, image, tile, 0, Settings(samples=1))
-    scores = model.score_noise(inputs["noise"])
-    return {
-        "one_pass_mean": one_pass.mean,
-        "one_pass_sd": np.sqrt(one_pass.variance),
-        "mean": sampled.mean,
-        "sd": np.sqrt(sampled.variance),
-        "deviation": single.total,
-        "noise_nll": scores.nll,
-        "noise_innovation": scores.innovation,
-    }
+    outputs = {"one_pass_mean": one_pass.mean}
+    if one_pass.variance is not None:
+        sampled = denoise_window(model, image, tile, 0, _SETTINGS)
+        assert sampled.variance is not None
+        outputs |= {
+            "one_pass_sd": np.sqrt(one_pass.variance),
+            "mean": sampled.mean,
+            "sd": np.sqrt(sampled.variance),
+            # A blend may give the decoder next to no weight, so one raw sample is compared as well.
+            "deviation": sample_window(model, image, tile, 0, Settings(samples=1))[1].total,
+        }
+    if NOISE in model.bundle.files:
+        scores = model.score_noise(inputs["noise"])
+        outputs |= {"noise_nll": scores.nll, "noise_innovation": scores.innovation}
+    if READER in model.bundle.files:
+        outputs["shares"] = model.read_shares(describe(Periodograms.of([image]), None)[0])
+    return outputs

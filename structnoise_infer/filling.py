@@ -32,6 +32,15 @@ def fit_interpolator(planes: Sequence[Float32], rng: np.random.Generator) -> Flo
     return np.linalg.lstsq(table[:, :-1], table[:, -1], rcond=1e-3)[0].astype(np.float32)
 
 
+def interpolator_for(spectrum: Float32) -> Float32:
+    """The same weights, for images with this power spectrum and any mean."""
+    covariance = np.fft.irfft2(spectrum.astype(np.float64))
+    covariance += 1e3 * covariance[0, 0]
+    apart = NEIGHBOURS[:, None] - NEIGHBOURS
+    between = covariance[apart[..., 0], apart[..., 1]] + 1e-7 * covariance[0, 0] * np.eye(len(apart))
+    return np.linalg.solve(between, covariance[*NEIGHBOURS.T]).astype(np.float32)
+
+
 def fill(plane: Float32, bad: Array, weights: Float32, limits: tuple[float, float]) -> None:
     """Replace, in place, each bad pixel that has a good neighbour with what its surroundings predict.
 

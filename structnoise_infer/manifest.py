@@ -1,10 +1,13 @@
 """The one schema of a frozen model's manifest.json."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import msgspec
+import numpy as np
 from msgspec import Meta, Struct
 
+from structnoise_infer.arrays import Float32
 from structnoise_infer.errors import ModelError
 
 FORMAT_VERSION = 1
@@ -15,7 +18,7 @@ Pixels = Annotated[int, Meta(ge=0, le=4096)]
 # A plain name, so that a manifest cannot point outside its model.
 FileName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z")]
 Lines = Literal["rows", "columns"]
-NoiseSource = Literal["darks", "repeats", "rows", "columns"]
+NoiseSource = Literal["darks", "repeats", "rows", "columns", "pairs", "simulation"]
 
 
 class Normalisation(Struct, frozen=True, omit_defaults=True):
@@ -25,6 +28,7 @@ class Normalisation(Struct, frozen=True, omit_defaults=True):
     variance that one unit of signal adds. `low` and `high` bound the training images, less the offset.
     With `keeps_offset` no darks were seen: `offset` is only the level at which the noise has the sd `scale`.
     If there is a gain too, `white` is the variance of the noise's white part at that level.
+    With a `knee`, the input is compressed first, and the other fields are in the compressed units.
     """
 
     offset: float
@@ -35,6 +39,15 @@ class Normalisation(Struct, frozen=True, omit_defaults=True):
     high: float
     keeps_offset: bool = False
     white: Annotated[float, Meta(ge=0)] = 0.0
+    knee: Annotated[float, Meta(ge=0)] = 0.0
+
+    def compress(self, values: Float32) -> Float32:
+        """Linear below the knee, and logarithmic above it."""
+        return self.knee * np.arcsinh(values / self.knee) if self.knee else values
+
+    def expand(self, values: Float32) -> Float32:
+        with np.errstate(over="ignore"):
+            return self.knee * np.sinh(values / self.knee) if self.knee else values
 
     @property
     def removed(self) -> float:
@@ -68,14 +81,15 @@ class Blend(Struct, frozen=True):
 class Training(Struct, frozen=True):
     """Where a model came from. `noise_nll` is in nats per standardised pixel, on held-out darks.
 
-    Unless `noise_source` is "darks", `calibration` describes their stand-ins.
+    Unless `noise_source` is "darks", `calibration` describes their stand-ins. Models that learned from
+    "pairs" or from a "simulation" have no noise model.
     """
 
     images: str
     calibration: str
     preset: str
     noise_model: str
-    noise_nll: float
+    noise_nll: float | None
     steps: int
     minutes: float
     device: str
@@ -87,6 +101,10 @@ class Training(Struct, frozen=True):
         """Where the noise came from, in words."""
         if self.noise_source == "darks":
             return f"dark frames: {self.calibration}"
+        if self.noise_source == "pairs":
+            return f"pairs of recordings, with {self.calibration}; the model has no posterior"
+        if self.noise_source == "simulation":
+            return "a random family; the model adapts to each file"
         source = (
             "repeats of a static scene"
             if self.noise_source == "repeats"
@@ -96,15 +114,37 @@ class Training(Struct, frozen=True):
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
+    """A model with no posterior has no `blend`. One with a `kspace_decay` completes undersampled planes."""
+
     format_version: int = FORMAT_VERSION
     created_with: dict[str, str]
     normalisation: Normalisation
     geometry: Geometry
-    blend: Blend
+    blend: Blend | None
     training: Training
     credit: str = ""
     notes: str = ""
+    kspace_decay: Positive | None = None
     files: dict[FileName, str] = {}
+
+    @property
+    def general(self) -> bool:
+        """Whether each file's own normalisation takes the place of this one."""
+        return self.training.noise_source == "simulation"
+
+    def detector_facts(self, pattern_shape: Sequence[int] | None) -> dict[str, str]:
+        """What the model expects of its input, in words. A general model expects nothing."""
+        if self.general:
+            return {}
+        norm = self.normalisation
+        low, high = norm.expand(np.array([norm.low, norm.high]) + norm.offset)
+        noise = f"sd {norm.scale:.4g} at a level of {norm.offset:.4g}, shot-noise gain {norm.gain:.4g}"
+        return {
+            "trained range": f"{low:.6g} to {high:.6g}",
+            **({"noise": noise} if self.blend else {}),
+            "offset removed": f"{norm.removed:.6g}",
+            "fixed pattern": "×".join(map(str, pattern_shape or ())) or "none",
+        }
 
 
 class _Version(Struct):

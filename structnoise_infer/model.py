@@ -1,16 +1,21 @@
 """A verified frozen model, loaded on a device."""
 
+import copy
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
+from structnoise_infer.adaptive.bands import Filters
 from structnoise_infer.arrays import Array, Float32
-from structnoise_infer.bundle import DECODER, DETECTOR, ENCODER, NOISE, Bundle
+from structnoise_infer.bundle import DECODER, DETECTOR, ENCODER, NOISE, READER, Bundle
 from structnoise_infer.cores import Cores, usable_cores
 from structnoise_infer.decoding import Sampler
 from structnoise_infer.errors import DeviceError, MismatchError
+from structnoise_infer.filling import interpolator_for
+from structnoise_infer.manifest import Normalisation
 from structnoise_infer.runtime import Graph, Resident
 from structnoise_infer.tiling import Box, round_up
 
@@ -51,6 +56,9 @@ class Model:
         detector = bundle.arrays(DETECTOR)
         self.pattern: Float32 | None = detector.get("pattern")
         self.interpolator: Float32 = detector["interpolator"]
+        # A general model's own filters serve only its stored example.
+        self.filters = Filters(*detector["spectra"]) if "spectra" in detector else None
+        self.needs_adapting = self.manifest.general
         try:
             self._start("cuda" if device == "auto" else device)
         except DeviceError:
@@ -62,6 +70,25 @@ class Model:
     def decoder(self) -> Graph:
         """The CPU's, for any shape."""
         return self._shared(DECODER, "cpu", 1)
+
+    @property
+    def turned(self) -> bool:
+        """Whether the networks must be given transposed windows."""
+        return self.filters is not None and self.filters.turned is not None
+
+    def adapted(self, normalisation: Normalisation, spectra: Float32) -> "Model":
+        """This general model for one file. `spectra` are its noise's and its signal's, standardised."""
+        model = copy.copy(self)
+        model.manifest, model.needs_adapting = replace(self.manifest, normalisation=normalisation), False
+        model.filters, model.interpolator = Filters(*spectra), interpolator_for(spectra.sum(axis=0))
+        return model
+
+    def read_shares(self, features: Float32) -> Float32:
+        """The noise's and the signal's share of the spectrum that `periodograms.describe` gave."""
+        graph = self._shared(READER, "cpu", 1)
+        with self.cores.held():
+            found = graph.run({"features": features[None]}, graph.outputs)
+        return np.asarray(np.exp(graph.fetch(found["log_shares"])[0]), np.float32)
 
     def fixed_decoder(self, inputs: Mapping[str, Array | Resident]) -> Graph:
         """A GPU's decoder for inputs of these shapes. Its recordings and its memory go when it does."""
@@ -87,7 +114,7 @@ class Model:
         """The window `box` of a plane as the networks see it. `pattern` comes from `pattern_for`."""
         norm = self.manifest.normalisation
         with np.errstate(over="ignore"):
-            centred = values - np.float32(norm.offset + norm.level)
+            centred = norm.compress(values) - np.float32(norm.offset + norm.level)
             if pattern is not None:
                 centred -= pattern[box]
             centred /= norm.scale
@@ -107,6 +134,11 @@ class Model:
         threads = self.workers if wide else 1
         with self.cores.held(threads):
             inputs = _masked(window, self.manifest.geometry.stride)
+            if self.filters:
+                filters = self.filters.turned or self.filters
+                gaps = np.subtract(inputs["mask"].shape[2:], window.shape)
+                inputs["bands"] = np.pad(filters.split(window), [(0, 0), *((0, gap) for gap in gaps)])[None]
+                inputs["figures"] = filters.figures.reshape(1, -1, 1, 1)
             return self._shared(ENCODER, self.device, threads).run(inputs, outputs, into)
 
     def score_noise(self, noise: Float32) -> NoiseScores:

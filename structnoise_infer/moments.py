@@ -18,8 +18,13 @@ class Estimate:
     """A posterior mean, its variance (the expected squared error), and any samples, on a leading axis."""
 
     mean: Float32
-    variance: Float32
+    variance: Float32 | None = None
     samples: Float32 | None = None
+
+    def transposed(self) -> "Estimate":
+        return Estimate(
+            self.mean.T, *(None if one is None else one.mT for one in (self.variance, self.samples))
+        )
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,7 @@ class Sums:
 
 def combine(one_pass: Estimate, sums: Sums, blend: Blend) -> Estimate:
     """Blend the two estimates, and move and stretch the kept samples so that they have these moments."""
+    assert one_pass.variance is not None
     shift, spread = sums.moments()
     trust = (sums.count - 1) / (sums.count - 1 + _HALF_WEIGHT)
     mean = one_pass.mean + np.float32(trust * blend.mean_weight) * shift

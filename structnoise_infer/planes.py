@@ -9,10 +9,10 @@ import numpy as np
 
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.cores import Poll, carry_on
-from structnoise_infer.errors import ModelError
+from structnoise_infer.errors import MismatchError, ModelError
 from structnoise_infer.filling import fill
 from structnoise_infer.images import Image
-from structnoise_infer.manifest import Normalisation
+from structnoise_infer.kspace import is_undersampled, put_back
 from structnoise_infer.model import LARGE_WINDOW, Model
 from structnoise_infer.moments import Estimate
 from structnoise_infer.runtime import DeviceMemoryError
@@ -52,6 +52,10 @@ def denoise_plane(
 
     Ctrl-C reaches only the main thread. Any other can end its work early with a `poll` that raises.
     """
+    assert not model.needs_adapting
+    if (decay := model.manifest.kspace_decay) is not None:
+        yield _completed(model, image, index, region or whole(image.shape), decay, poll)
+        return
     for tile in _plan(model, image.shape, region or whole(image.shape), settings):
         poll()
         try:
@@ -64,6 +68,20 @@ def denoise_plane(
             yield piece
             continue
         yield from denoise_plane(model, image, index, replace(settings, tile=smaller), tile.core, poll=poll)
+
+
+def _completed(
+    model: Model, image: Image, index: tuple[int, ...], region: Box, decay: float, poll: Poll
+) -> Piece:
+    """An undersampled plane is taken whole, since each measured frequency touches all of it."""
+    plane, box = image.read(index), whole(image.shape)
+    if plane.any() and not is_undersampled(plane, decay):
+        raise MismatchError(
+            f"{image.path or 'the array'}: the model completes undersampled k-space, and plane {index} was "
+            "not sampled as its training images were."
+        )
+    found = _denoise_tile(model, image, index, Tile(box, box), Settings(fast=True), poll)
+    return Piece(region, Estimate(put_back(found.estimate.mean, plane, decay)[region]), 0, 0)
 
 
 def _plan(model: Model, shape: tuple[int, ...], region: Box, settings: Settings) -> Iterator[Tile]:
@@ -112,21 +130,27 @@ def _finish(model: Model, found: Estimate, core: Box, skipped: Array, measured: 
     norm = model.manifest.normalisation
     scale, level = np.float32(norm.scale), np.float32(norm.level + norm.offset - norm.removed)
     estimate = Estimate(
-        found.mean * scale + level,
-        found.variance * scale**2,
+        norm.expand(found.mean * scale + level),
+        None if found.variance is None else found.variance * scale**2,
         None if found.samples is None else found.samples * scale + level,
     )
-    if not (np.isfinite(found.mean).all() and np.isfinite(found.variance).all()):
+    if not all(np.isfinite(one).all() for one in (estimate.mean, found.variance) if one is not None):
         raise ModelError(f"{model.bundle.source}: the model gave non-finite values on {model.device}.")
 
     finite = np.isfinite(measured)
     if measured.size:
-        _pass_through(estimate, skipped, np.where(finite, measured * scale + level, np.nan), norm)
+        _pass_through(
+            estimate, skipped, np.where(finite, norm.expand(measured * scale + level), np.nan), model
+        )
     return Piece(core, estimate, int((~finite).sum()), int(finite.sum()))
 
 
-def _pass_through(estimate: Estimate, where: Array, values: Float32, norm: Normalisation) -> None:
+def _pass_through(estimate: Estimate, where: Array, values: Float32, model: Model) -> None:
+    norm = model.manifest.normalisation
     estimate.mean[where] = values
-    estimate.variance[where] = norm.scale**2 + norm.gain * np.maximum(values + norm.removed - norm.offset, 0)
+    if estimate.variance is not None:
+        # A general model's scale is its error, and not the noise's sd.
+        dark = norm.scale**2 * (model.filters.noise.mean() if model.filters and model.manifest.general else 1)
+        estimate.variance[where] = dark + norm.gain * np.maximum(values + norm.removed - norm.offset, 0)
     if estimate.samples is not None:
         estimate.samples[:, where] = values

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Mapping
 from itertools import pairwise, product
-from math import gcd, prod
+from math import prod
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from structnoise_infer.tiling import Box, Tile, even_tiles, extent, round_up, wh
 # A CPU is fastest on pieces that fit its cache; a GPU on enough at once to keep it busy.
 _CPU_PIECE, _CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 512, 2**14, 2**21
 # A core that takes less than this many pixels times samples spends longer on starting than it saves.
-_LEAST_SHARE = 2**17
+_LEAST_SHARE, _LEAST_SAMPLES, _TASKS = 2**18, 6, 16
 _GPU_SHAPES = 4
 # A sampler serves one window at a time, and none may free its memory while another is recording.
 _GPU_TURN = threading.Lock()
@@ -40,11 +40,16 @@ def denoise_window(
 
     `alone` says that there are too few other windows to keep the cores busy.
     """
-    if settings.fast:
-        return _one_pass(model, model.encode(window, ONE_PASS, alone=alone), tile)
-    one_pass, sums = sample_window(model, window, tile, plane, settings, alone=alone, poll=poll)
-    with model.cores.held():
-        return combine(one_pass, sums, model.manifest.blend)
+    blend = model.manifest.blend
+    if model.turned:
+        window, tile = window.T, Tile(tile.core[::-1], tile.window[::-1])
+    if settings.fast or blend is None:
+        found = _one_pass(model, model.encode(window, model.encoder.outputs[:2], alone=alone), tile)
+    else:
+        one_pass, sums = sample_window(model, window, tile, plane, settings, alone=alone, poll=poll)
+        with model.cores.held():
+            found = combine(one_pass, sums, blend)
+    return found.transposed() if model.turned else found
 
 
 def sample_window(
@@ -72,7 +77,7 @@ def sample_window(
                 model.samplers.clear()
                 raise
         sums = _as_planes(squares)[:, *tile.inner]
-    return one_pass, Sums(settings.samples, sums[0], sums[1], sums[2:] if settings.save_samples else None)
+    return one_pass, Sums(settings.draws, sums[0], sums[1], sums[2:] if settings.save_samples else None)
 
 
 def _on_gpu(
@@ -80,13 +85,13 @@ def _on_gpu(
 ) -> tuple[Estimate, Float32]:
     """The encoder writes into the buffers of the sampler that last met this shape."""
     padded = _padded(model, tile)
-    batch = _batch(settings.samples, _GPU_BATCH_PIXELS // prod(padded))
+    batch = _batch(settings.draws, _GPU_BATCH_PIXELS // prod(padded))
     sampler = model.samplers.pop((batch, *padded), None)
     if len(model.samplers) >= _GPU_SHAPES:
         del model.samplers[next(iter(model.samplers))]
     encoded = model.encode(window, model.encoder.outputs, into=sampler.contexts if sampler else None)
-    steps = settings.samples // batch
-    keys = _keys(model, tile, whole(padded), plane, settings.seed, range(0, settings.samples, steps))
+    steps = settings.draws // batch
+    keys = _keys(model, tile, whole(padded), plane, settings.seed, range(0, settings.draws, steps))
     if sampler is None:
         contexts = _contexts(encoded)
         sampler = Sampler(model.fixed_decoder(first_inputs(contexts, keys)), contexts)
@@ -99,13 +104,13 @@ def _on_cores(
     model: Model, encoded: Mapping[str, Resident], tile: Tile, plane: int, settings: Settings, poll: Poll
 ) -> Float32:
     """Each core takes a piece of the window and a share of the samples at a time."""
-    padded, count = _padded(model, tile), settings.samples
+    padded, count = _padded(model, tile), settings.draws
     contexts = {name: model.encoder.fetch(value) for name, value in _contexts(encoded).items()}
     halo, stride = model.manifest.geometry.decoder_halo, model.manifest.geometry.stride
     pieces = list(even_tiles(tile.inner, padded, _CPU_PIECE, halo, stride))
-    # So many shares that every core gets the same number of them.
-    shares = model.workers // gcd(model.workers, len(pieces))
-    shares = max(1, min(shares, count, count * prod(extent(pieces[0].window)) // _LEAST_SHARE))
+    # The number of cores must not decide this, or the sums would round differently from machine to machine.
+    worthwhile = count * prod(extent(pieces[0].window)) // _LEAST_SHARE
+    shares = max(1, min(-(-_TASKS // len(pieces)), count // _LEAST_SAMPLES, worthwhile))
     bounds = [count * share // shares for share in range(shares + 1)]
     decoder, sums = model.decoder, np.zeros((2 + settings.save_samples, *extent(tile.core)), np.float32)
 
@@ -128,7 +133,9 @@ def _on_cores(
 
 
 def _one_pass(model: Model, encoded: Mapping[str, Resident], tile: Tile) -> Estimate:
-    return Estimate(*(model.encoder.fetch(encoded[name])[0, 0][tile.inner] for name in ONE_PASS))
+    return Estimate(
+        *(model.encoder.fetch(encoded[name])[0, 0][tile.inner] for name in ONE_PASS if name in encoded)
+    )
 
 
 def _contexts(encoded: Mapping[str, Resident]) -> dict[str, Resident]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from structnoise_infer.errors import UsageError
 
-MAX_SAMPLES = 100_000
+DEFAULT_SAMPLES, MAX_SAMPLES = 100, 100_000
 MAX_SAVED = 1_000
 MIN_TILE, MAX_TILE = 32, 8192
 
@@ -13,11 +13,12 @@ MIN_TILE, MAX_TILE = 32, 8192
 class Settings:
     """`samples` posterior draws, of which the first `save_samples` are kept; `fast` draws none.
 
+    Without `samples`, a model that has a posterior draws DEFAULT_SAMPLES.
     `origin` is the (row, column) of the scan's corner within the darks, for a model with a fixed pattern.
     `tile` is the longest side of the parts that a plane is cut into. It moves a result only by rounding.
     """
 
-    samples: int = 100
+    samples: int | None = None
     fast: bool = False
     save_samples: int = 0
     seed: int = 0
@@ -26,7 +27,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name, value, least, most in (
-            ("samples", self.samples, 1, MAX_SAMPLES),
+            ("samples", 1 if self.samples is None else self.samples, 1, MAX_SAMPLES),
             ("seed", self.seed, 0, 2**63 - 1),
             ("tile", self.tile, MIN_TILE, MAX_TILE),
         ):
@@ -34,10 +35,10 @@ class Settings:
                 raise UsageError(f"{name} is {value}; it must be from {least} to {most}.")
         if self.fast and self.save_samples:
             raise UsageError("the fast estimate draws no samples, so none can be saved.")
-        if not 0 <= self.save_samples <= (most := min(self.samples, MAX_SAVED)):
+        if not 0 <= self.save_samples <= (most := min(self.draws, MAX_SAVED)):
             raise UsageError(f"{self.save_samples} samples cannot be saved; choose from 0 to {most}.")
 
     @property
     def draws(self) -> int:
         """K, which is 0 for the fast estimate."""
-        return 0 if self.fast else self.samples
+        return 0 if self.fast else self.samples or DEFAULT_SAMPLES

@@ -37,7 +37,7 @@ The one-pass network of the structnoise model with fingerprint `{fingerprint}`.
 specimen that it learned. On anything else it still gives a plausible picture, and that picture is wrong.
 
 The input is one plane in the detector's own units, neither normalised nor turned. `denoised` is in the
-same units, less the detector's offset of {offset:.6g}. `variance` is in those units squared. The training
+same units, less an offset of {offset:.6g}. `variance` is in those units squared. The training
 images ran from {low:.6g} to {high:.6g}. A pixel far outside that range keeps its value.
 
 Trained on: {images}
@@ -66,6 +66,11 @@ def pack_bioimageio(
             f"{path}: the model subtracts a fixed pattern, which needs each pixel's place on the sensor, "
             "and BioImage.IO tools do not pass that to a tile. Use `structnoise denoise` with this model."
         )
+    if loaded.filters or loaded.manifest.blend is None:
+        raise ModelError(
+            f"{path}: only a model that `train` made from scratch can be packed; this one needs steps "
+            "outside its graph, or has no variance. Use `structnoise denoise` with it."
+        )
     replay_example(loaded)
     wrapped = _wrap(onnx.load_from_string(loaded.bundle.file(ENCODER)), loaded.manifest)
     weights, tensors = wrapped.SerializeToString(), _test_tensors(loaded)
@@ -88,6 +93,7 @@ def _wrap(encoder: onnx.ModelProto, manifest: Manifest) -> onnx.ModelProto:
     numbers = {
         "centre": norm.offset + norm.level,
         "level": norm.level,
+        "kept": norm.offset - norm.removed,
         "scale": norm.scale,
         "scale2": norm.scale**2,
         "gain": norm.gain,
@@ -122,8 +128,9 @@ def _wrap(encoder: onnx.ModelProto, manifest: Manifest) -> onnx.ModelProto:
         node("cut_variance", "Slice", "net_variance", "corner", "shape"),
         node("chosen", "Where", "good", "cut_estimate", "standard"),
         node("scaled", "Mul", "chosen", "scale"),
-        node("denoised", "Add", "scaled", "level"),
-        node("signal", "Relu", "denoised"),
+        node("above_dark", "Add", "scaled", "level"),
+        node("denoised", "Add", "above_dark", "kept"),
+        node("signal", "Relu", "above_dark"),
         node("shot", "Mul", "signal", "gain"),
         node("noise_variance", "Add", "shot", "scale2"),
         node("scaled_variance", "Mul", "cut_variance", "scale2"),
@@ -144,6 +151,7 @@ def _test_tensors(model: Model) -> dict[str, Float32]:
     image = synthetic_image(norm, (side, side))
     noisy = image * np.float32(norm.scale) + np.float32(norm.offset + norm.level)
     (piece,) = denoise_plane(model, from_array(noisy), (), Settings(fast=True, tile=MAX_TILE))
+    assert piece.estimate.variance is not None
     planes = noisy, piece.estimate.mean, piece.estimate.variance
     return {name: plane[None, None] for name, plane in zip((_INPUT, *_OUTPUTS), planes, strict=True)}
 
@@ -199,7 +207,7 @@ def _describe(name: str, geometry: Geometry, files: dict[str, bytes], opset: int
         "tags": ["denoising", "2d", "onnx"],
         "inputs": [tensor(_INPUT, "One plane in the detector's units.")],
         "outputs": [
-            tensor("denoised", "The estimate in the detector's units, less its offset."),
+            tensor("denoised", "The estimate in the detector's units, less any offset."),
             tensor("variance", "The expected squared error."),
         ],
         "weights": {"onnx": file(_WEIGHTS) | {"opset_version": opset}},
@@ -216,7 +224,7 @@ def _card(name: str, model: Model) -> str:
     }
     return _CARD.format(
         fingerprint=model.bundle.fingerprint,
-        offset=norm.offset,
+        offset=norm.removed,
         low=norm.low + norm.offset,
         high=norm.high + norm.offset,
         **{key: _as_text(text) for key, text in texts.items()},

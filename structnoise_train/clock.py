@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from structnoise_infer.errors import UsageError
+from structnoise_train import team
 from structnoise_train.loop import Network, Trainer
 
 MAX_MINUTES = 30 * 24 * 60
@@ -24,7 +25,11 @@ class Clock:
     def __init__(self, minutes: float, observer: Observer | None) -> None:
         if not 0 < minutes <= MAX_MINUTES:
             raise UsageError(f"minutes is {minutes}; it must be above 0 and at most {MAX_MINUTES}.")
-        self.total, self.observer, self._started = 60 * minutes, observer or Observer(), time.monotonic()
+        self.total, self.observer, self._started = (
+            60 * minutes,
+            (None if team.rank() else observer) or Observer(),
+            time.monotonic(),
+        )
 
     @property
     def spent(self) -> float:
@@ -38,3 +43,13 @@ class Clock:
         left = self.total - self.spent
         self._started -= trainer.record.seconds
         trainer.run(lambda: share(left), lambda: self.tell(stage))
+
+    def run_last(self, trainer: Trainer[Network], stage: str, seconds: float, steps: int = 0) -> None:
+        """Train for all that is left, less an export that takes `seconds` and the time of so many steps."""
+
+        def share(left: float) -> float:
+            finish = seconds + steps * trainer.record.seconds / max(trainer.record.steps, 1)
+            return max(left - finish, left / 2, 0.1 * self.total)
+
+        self.run(trainer, stage, share)
+        self.tell("export")

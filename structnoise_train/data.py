@@ -15,7 +15,7 @@ from structnoise_train.detector import TRANSFORMS, Detector
 from structnoise_train.sources import MIN_SIDE
 
 ALL_TURNS = tuple(TRANSFORMS)
-_HELD_DARKS, _HELD_IMAGES = 1 / 8, 1 / 12
+_HELD_DARKS, HELD_IMAGES = 1 / 8, 1 / 12
 _MAX_HELD_PIXELS = 2**22
 
 
@@ -100,8 +100,8 @@ def prepare_data(
         plane -= np.float32(detector.offset)
         if detector.pattern is not None:
             plane -= detector.pattern
-    scale = float(np.sqrt(np.mean(np.square(_sample(darks, "calibration frames")))))
-    values = _sample(images, "noisy images") if images else np.array([-scale, scale])
+    scale = float(np.sqrt(np.mean(np.square(finite_sample(darks, "calibration frames")))))
+    values = finite_sample(images, "noisy images") if images else np.array([-scale, scale])
     low, high = np.percentile(values, [0.01, 99.99]).tolist()
     level = float(np.clip(values, low, high).mean())
     norm = Normalisation(
@@ -128,8 +128,8 @@ def prepare_data(
         detector,
         norm,
         # A pattern is known only under whole frames, so darks that have one are never cut.
-        _split(darks, _HELD_DARKS, turns, device, cut=detector.pattern is None),
-        _split(images, _HELD_IMAGES, turns, device, cut=True) if images else None,
+        split(darks, _HELD_DARKS, turns, device, cut=detector.pattern is None),
+        split(images, HELD_IMAGES, turns, device, cut=True) if images else None,
         None if repeats is None else _pixel_pairs(repeats, norm).to(device),
     )
 
@@ -140,7 +140,7 @@ def _pixel_pairs(repeats: Derived, norm: Normalisation) -> Tensor:
     return torch.from_numpy(pairs / np.float32(norm.scale))
 
 
-def _sample(planes: Sequence[Float32], what: str) -> Array:
+def finite_sample(planes: Sequence[Float32], what: str) -> Array:
     # An odd step does not lock on to the columns of frames whose width is a power of two.
     step = sum(plane.size for plane in planes) // 2**22 | 1
     values = np.concatenate([plane.ravel()[::step] for plane in planes])
@@ -152,7 +152,7 @@ def _sample(planes: Sequence[Float32], what: str) -> Array:
     return present
 
 
-def _split(
+def split(
     planes: Sequence[Float32], share: float, turns: Sequence[str], device: torch.device, cut: bool
 ) -> Split:
     if len(planes) * share >= 0.5 or (not cut and len(planes) > 1):

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from structnoise_train.config import LadderConfig
-from structnoise_train.encoder import activate, blocks
+from structnoise_train.unet import activate, blocks
 
 
 @dataclass(frozen=True)

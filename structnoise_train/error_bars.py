@@ -1,11 +1,12 @@
 """Calibrate the variance, and the blend of the ladder with the one-pass estimate, with no ground truth.
 
-The error is measured on made-up pairs from the held-out images. An estimate lacks the texture that the
+The error is measured on made-up pairs from the noisy images. An estimate lacks the texture that the
 denoiser could not recover, so as a truth it is too easy. That texture shows in the residual (input minus
 estimate), and random texture is added to the truth until made-up residuals have the power of real ones.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -16,83 +17,107 @@ from structnoise_train.data import Data, Frames, Split
 from structnoise_train.encoder import Encoded
 from structnoise_train.ladder import Ladder
 from structnoise_train.pairs import add_noise
+from structnoise_train.run import Recipe
 from structnoise_train.spectra import apply_filter, periodogram, rings
 
 _PIXELS, _SAMPLED_PIXELS, _DRAWS = 2**19, 2**17, 24
 _WINDOW, _ROUNDS = 32, 5
+# Of white noise that was measured in the images themselves, this share is assumed to be the specimen's grain.
+_GRAIN = 0.02
 
 
 @dataclass(frozen=True)
 class _Scene:
-    """A batch of estimates, and where their texture is likely to be missing (`busy`, about 1 on average)."""
-
     estimate: Tensor
-    busy: Tensor
     mask: Tensor
 
 
 @dataclass(frozen=True)
-class _Trial:
+class Trial:
     """What the network made of a made-up batch. `error` and `variance` list the pixels that are `present`."""
 
     encoded: Encoded
-    residual: Tensor
     present: Tensor
     error: Tensor
     variance: Tensor
 
 
 @torch.no_grad()
-def calibrate(ladder: Ladder, data: Data, images: Split, refine: bool, seed: int) -> Blend:
-    """Set the ladder's variance gain, and return the blend."""
-    rng = np.random.default_rng(seed)
-    torch.manual_seed(seed)
+def calibrate(ladder: Ladder, data: Data, images: Split, recipe: Recipe) -> Blend:
+    """Set the ladder's variance gain and floor, and return the blend."""
+    rng = np.random.default_rng(recipe.seed)
+    torch.manual_seed(recipe.seed)
     ladder.encoder.variance_gain.fill_(1)
+    ladder.encoder.variance_floor.fill_(0)
     darks = data.darks.all
-    scenes, residuals = _scenes(ladder, images.held.patches(rng, _PIXELS, min(256, darks.side)))
-    side = residuals.shape[-1]
+    # The held-out images are few, and the network has fitted some of the others' noise.
+    side = min(256, darks.side, images.held.side)
+    batches = [part.patches(rng, _PIXELS // 2, side) for part in (images.held, images.all)]
+    scenes, residuals = _scenes(ladder, [batch for pair in zip(*batches, strict=True) for batch in pair])
     window = min(_WINDOW, side)
     real = periodogram(residuals, window)
 
-    texture = torch.zeros(window, device=real.device)
+    least = _GRAIN * _unverified(data, recipe, scenes, rng)
+    texture = torch.full((window,), least, device=real.device)
     for _ in range(_ROUNDS):
         response = texture[rings(side, window, real.device)].sqrt()
-        trials = [_trial(ladder, data, scene, response, darks, rng) for scene in scenes]
-        made_up = periodogram(torch.cat([trial.residual for trial in trials]), window)
-        texture = (texture + _excess_by_ring(real, made_up)).clamp(min=0)
+        trials, left = zip(
+            *(_trial(ladder, data, scene, response, darks, rng) for scene in scenes), strict=True
+        )
+        made_up = periodogram(torch.cat(left), window)
+        texture = (texture + _excess_by_ring(real, made_up)).clamp(min=least)
+        # No residual shows the slowest signal, but an estimate lacks as much of it as its error holds.
+        slowest = periodogram(torch.cat([_as_planes(trial) for trial in trials]), window)[0, 0]
+        texture[0] = texture[0].maximum(slowest)
 
-    error, variance = (
-        torch.cat([trial.error for trial in trials]),
-        torch.cat([trial.variance for trial in trials]),
-    )
-    gain = float(error.square().mean() / variance.mean())
+    squared = torch.cat([trial.error for trial in trials]).square()
+    variance = torch.cat([trial.variance for trial in trials])
+    # The head has learned on truths with no texture, so it is too sure of itself in the calmest places.
+    even = _best_share(variance, variance.mean(), squared, range(7))
+    gain, floor = float(squared.mean() / variance.mean()) * (1 - even), float(squared.mean()) * even
     ladder.encoder.variance_gain.fill_(gain)
-    return _blend(ladder, trials[: max(1, _SAMPLED_PIXELS // trials[0].present.numel())], gain, refine)
+    ladder.encoder.variance_floor.fill_(floor)
+    sampled = trials[: max(1, _SAMPLED_PIXELS // trials[0].present.numel())]
+    calibrated = [replace(trial, variance=gain * trial.variance + floor) for trial in sampled]
+    return fit_blend(ladder, calibrated, recipe.config.refine)
 
 
 def _scenes(ladder: Ladder, batches: list[tuple[Tensor, Tensor]]) -> tuple[list[_Scene], Tensor]:
-    """The scenes, each turned another way, and the real residuals."""
-    encoded = [ladder.encode(image, mask) for image, mask in batches]
-    variances = [ladder.variance(one.features, one.estimate.shape) for one in encoded]
-    typical = torch.cat(variances).mean()
-    scenes = [
-        _Scene(*(planes.rot90(turns, (2, 3)) for planes in (one.estimate, (variance / typical).sqrt(), mask)))
-        for turns, (one, variance, (_, mask)) in enumerate(zip(encoded, variances, batches, strict=True))
-    ]
-    residuals = [(image - one.estimate) * mask for one, (image, mask) in zip(encoded, batches, strict=True)]
-    return scenes, torch.cat(residuals)
+    """The scenes and the real residuals.
+
+    Along the noise, an estimate holds only what the network can guess, so each scene is turned across it.
+    """
+    estimates = [_Scene(ladder.encode(image, mask).estimate, mask) for image, mask in batches]
+    residuals = [(image - one.estimate) * mask for one, (image, mask) in zip(estimates, batches, strict=True)]
+    return [_Scene(one.estimate.mT, one.mask.mT) for one in estimates], torch.cat(residuals)
+
+
+def _unverified(data: Data, recipe: Recipe, scenes: Sequence[_Scene], rng: np.random.Generator) -> float:
+    """The variance of the white noise that nothing but the noisy images vouches for."""
+    detector, darks = data.detector, data.darks.all
+    fitted = recipe.gain is None and not recipe.flats and detector.source != "repeats"
+    variance = fitted * float(data.shot(torch.cat([one.estimate for one in scenes])).mean())
+    if detector.source in ("rows", "columns"):
+        side = min(_WINDOW, darks.side)
+        variance += float(periodogram(darks.crops(rng, 256, side)[0], side).median())
+    return variance
 
 
 def _trial(
     ladder: Ladder, data: Data, scene: _Scene, response: Tensor, darks: Frames, rng: np.random.Generator
-) -> _Trial:
-    truth = scene.estimate + scene.busy * apply_filter(torch.randn_like(scene.estimate), response)
+) -> tuple[Trial, Tensor]:
+    """A trial, and its residual."""
+    truth = scene.estimate + apply_filter(torch.randn_like(scene.estimate), response)
     noisy, recorded = add_noise(data, truth, darks, rng)
     mask = scene.mask * recorded
     encoded, present = ladder.encode(noisy, mask), mask > 0
     variance = ladder.variance(encoded.features, truth.shape)
     residual = (noisy - encoded.estimate) * mask
-    return _Trial(encoded, residual, present, (truth - encoded.estimate)[present], variance[present])
+    return Trial(encoded, present, (truth - encoded.estimate)[present], variance[present]), residual
+
+
+def _as_planes(trial: Trial) -> Tensor:
+    return torch.zeros_like(trial.encoded.estimate).masked_scatter(trial.present, trial.error)
 
 
 def _excess_by_ring(real: Tensor, made_up: Tensor) -> Tensor:
@@ -106,21 +131,25 @@ def _excess_by_ring(real: Tensor, made_up: Tensor) -> Tensor:
     return excess / ring.bincount(weights, window).clamp(min=1e-30)
 
 
-def _blend(ladder: Ladder, trials: list[_Trial], gain: float, refine: bool) -> Blend:
+def fit_blend(ladder: Ladder, trials: Sequence[Trial], refine: bool) -> Blend:
     columns = []
     for trial in trials:
-        estimate, present = trial.encoded.estimate, trial.present
-        draws = torch.stack([ladder.sample(trial.encoded.features, estimate.shape)[0] for _ in range(_DRAWS)])
-        moments = (draws.mean(0) - estimate)[present], draws.var(0)[present]
-        columns.append(torch.stack([trial.error, gain * trial.variance, *moments]))
+        draws = torch.stack([ladder.deviation(trial.encoded) for _ in range(_DRAWS)])
+        moments = draws.mean(0)[trial.present], draws.var(0)[trial.present]
+        columns.append(torch.stack([trial.error, trial.variance, *moments]))
     error, variance, shift, spread = torch.cat(columns, 1)
 
     mean_weight = float(((error * shift).mean() / shift.square().mean()).clamp(0, 1)) if refine else 1.0
     squared, spread_gain = (error - mean_weight * shift).square(), float(variance.mean() / spread.mean())
 
-    def misfit(weight: float) -> float:
-        """The Gaussian NLL of the errors under the best multiple of the blended variance."""
-        blended = torch.lerp(variance, spread_gain * spread, weight)
-        return float(blended.log().mean() + (squared / blended).mean().log())
+    return Blend(mean_weight, _best_share(variance, spread_gain * spread, squared, range(1, 10)), spread_gain)
 
-    return Blend(mean_weight, min((tenths / 10 for tenths in range(1, 10)), key=misfit), spread_gain)
+
+def _best_share(variance: Tensor, other: Tensor, squared: Tensor, tenths: range) -> float:
+    """The share of `other` in a mix with `variance` whose best multiple makes the errors likeliest."""
+
+    def misfit(share: float) -> float:
+        mixed = torch.lerp(variance, other, share)
+        return float(mixed.log().mean() + (squared / mixed).mean().log())
+
+    return min((count / 10 for count in tenths), key=misfit)

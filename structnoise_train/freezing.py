@@ -1,6 +1,6 @@
 """Turn trained networks into a frozen model, and prove it through the inference path before it is kept."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -22,14 +22,15 @@ from structnoise_infer.checks import build_reference
 from structnoise_infer.errors import OutputError
 from structnoise_infer.example import make_example, replay_example
 from structnoise_infer.filling import fit_interpolator
-from structnoise_infer.manifest import Geometry, Manifest, Training
+from structnoise_infer.manifest import Blend, Geometry, Manifest, Normalisation, Training
 from structnoise_infer.model import Model
 from structnoise_infer.publishing import publishing
 from structnoise_infer.tiling import round_up
 from structnoise_infer.version import __version__
+from structnoise_train.adaptive_ladder import AdaptiveLadder
 from structnoise_train.data import Data, Split
 from structnoise_train.error_bars import calibrate
-from structnoise_train.graphs import export_graphs
+from structnoise_train.graphs import export_ladder, export_noise
 from structnoise_train.ladder import Ladder
 from structnoise_train.loop import Record
 from structnoise_train.noise import NoiseModel
@@ -53,6 +54,17 @@ class Trained:
     records: dict[str, Record]
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """`concerns` are the report's reasons to doubt the model."""
+
+    model: Path
+    report: Path
+    log: Path
+    manifest: Manifest
+    concerns: tuple[str, ...]
+
+
 def claim(out: Path, overwrite: bool) -> None:
     """Refuse, before any work, a destination whose content would be lost."""
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):
@@ -66,48 +78,73 @@ def claim(out: Path, overwrite: bool) -> None:
 
 
 def freeze(trained: Trained, out: Path) -> Model:
-    """Calibrate, export and write the model. Return it as it loads from `out`, on the CPU."""
-    data, ladder, recipe = trained.data, trained.ladder, trained.state.recipe
-    blend = calibrate(ladder, data, trained.images, recipe.config.refine, recipe.seed)
+    """Calibrate, export and write a detector's model."""
+    data, ladder, state = trained.data, trained.ladder, trained.state
+    images, config = trained.images.all.planes, state.recipe.config
+    blend = calibrate(ladder, data, trained.images, state.recipe)
+    training = Training(
+        images=describe_planes(images),
+        calibration=describe_planes(data.darks.all.planes),
+        preset=config.name + (", from a general model" if state.recipe.start else ""),
+        noise_model=config.noise.suited_to(data.detector.source).kind,
+        noise_nll=round(held_out_nll(trained.noise, data.darks.held), 4),
+        steps=trained.records["ladder"].best_step,
+        minutes=round(sum(record.seconds for record in trained.records.values()) / 60, 2),
+        device=data.darks.train.device.type,
+        seed=state.recipe.seed,
+        noise_source=data.detector.source,
+    )
+    detector: dict[str, Array] = {"interpolator": fit_interpolator(images, np.random.default_rng(0))}
+    if data.detector.pattern is not None:
+        detector["pattern"] = data.detector.pattern
+    if isinstance(ladder, AdaptiveLadder):
+        detector["spectra"] = np.array([ladder.filters.noise, ladder.filters.signal])
+
+    def reference(draft: Model) -> dict[str, Array]:
+        return build_reference(
+            draft,
+            data.in_input_units(data.darks.held.planes, 0),
+            data.in_input_units(_spread(images), data.norm.level),
+            all_darks=data.in_input_units(_spread(data.darks.all.planes), 0),
+        )
+
+    manifest = manifest_of(ladder, data.norm, blend, training, state.credit, state.notes)
+    return write_model(
+        out, manifest, export_ladder(ladder) | export_noise(trained.noise), detector, reference
+    )
+
+
+def manifest_of(
+    ladder: Ladder, norm: Normalisation, blend: Blend | None, training: Training, credit: str, notes: str
+) -> Manifest:
     stride = ladder.encoder.stride
     halos = (ladder.encoder.halo + ladder.decoder.halo, ladder.decoder.halo)
     halo, decoder_halo = (min(round_up(reach, stride), _MAX_HALO) for reach in halos)
-    manifest = Manifest(
+    return Manifest(
         created_with={"structnoise": __version__, **{name: version(name) for name in ("torch", "onnx")}},
-        normalisation=data.norm,
+        normalisation=norm,
         geometry=Geometry(stride, halo, decoder_halo, sum(ladder.decoder.latents)),
         blend=blend,
-        training=Training(
-            images=_describe(trained.images.all.planes),
-            calibration=_describe(data.darks.all.planes),
-            preset=recipe.config.name,
-            noise_model=recipe.config.noise.suited_to(data.detector.source).kind,
-            noise_nll=round(held_out_nll(trained.noise, data.darks.held), 4),
-            steps=trained.records["ladder"].best_step,
-            minutes=round(sum(record.seconds for record in trained.records.values()) / 60, 2),
-            device=data.darks.train.device.type,
-            seed=recipe.seed,
-            noise_source=data.detector.source,
-        ),
-        credit=trained.state.credit,
-        notes=trained.state.notes,
+        training=training,
+        credit=credit,
+        notes=notes,
     )
-    detector: dict[str, Array] = {
-        "interpolator": fit_interpolator(trained.images.all.planes, np.random.default_rng(0))
-    }
-    if data.detector.pattern is not None:
-        detector["pattern"] = data.detector.pattern
-    files = export_graphs(ladder, trained.noise)
-    files |= {DETECTOR: pack_arrays(detector), CARD: _card(manifest, "pattern" in detector).encode()}
 
+
+def write_model(
+    out: Path,
+    manifest: Manifest,
+    graphs: Mapping[str, bytes],
+    detector: Mapping[str, Array],
+    reference: Callable[[Model], dict[str, Array]] | None = None,
+) -> Model:
+    """Write any kind of model. Return it as it loads from `out`, on the CPU."""
+    card = _card(manifest, detector["pattern"].shape if "pattern" in detector else None)
+    files = {**graphs, DETECTOR: pack_arrays(detector), CARD: card.encode()}
     draft = Model(Bundle.seal(manifest, files, str(out)), device="cpu")
-    reference = build_reference(
-        draft,
-        data.in_input_units(data.darks.held.planes, 0),
-        data.in_input_units(_spread(trained.images.all.planes), data.norm.level),
-        all_darks=data.in_input_units(_spread(data.darks.all.planes), 0),
-    )
-    files = files | {REFERENCE: pack_arrays(reference), EXAMPLE: pack_arrays(make_example(draft))}
+    files = files | {EXAMPLE: pack_arrays(make_example(draft))}
+    if reference:
+        files[REFERENCE] = pack_arrays(reference(draft))
     with publishing(out) as partial:
         Bundle.seal(manifest, files, str(out)).write(partial)
         model = Model(read_bundle(partial), device="cpu")
@@ -121,29 +158,28 @@ def _spread(planes: Sequence[Float32]) -> Sequence[Float32]:
     return planes[:: max(1, step)]
 
 
-def _describe(planes: Sequence[Float32]) -> str:
+def describe_planes(planes: Sequence[Float32]) -> str:
     shapes = {plane.shape for plane in planes}
     size = "×".join(map(str, shapes.pop())) if len(shapes) == 1 else "several sizes"
     return f"{len(planes)} planes of {size}"
 
 
-def _card(manifest: Manifest, has_pattern: bool) -> str:
-    norm, training = manifest.normalisation, manifest.training
+def _card(manifest: Manifest, pattern_shape: Sequence[int] | None) -> str:
+    training = manifest.training
+    scored = f"{training.noise_model}; held-out NLL {training.noise_nll} nats a pixel"
     facts = {
-        "noisy images": f"{training.images}, from {norm.low + norm.offset:.4g} "
-        f"to {norm.high + norm.offset:.4g}",
+        "images": training.images,
         "noise from": training.noise_origin,
-        "noise": f"sd {norm.scale:.4g} at a level of {norm.offset:.4g}",
-        "offset removed": f"{norm.removed:.4g}",
-        "shot noise": f"gain {norm.gain:.4g}" if norm.gain else "none",
-        "fixed pattern": "removed" if has_pattern else "none is removed",
-        "noise model": f"{training.noise_model}; held-out NLL {training.noise_nll} nats a pixel",
+        **manifest.detector_facts(pattern_shape),
+        **({} if training.noise_nll is None else {"noise model": scored}),
         "training": f"preset {training.preset}, {training.steps} steps, {training.minutes} minutes on "
         f"{training.device}, seed {training.seed}",
     }
     sections = [
         "# A structnoise model",
-        "It is right only for the detector, the settings and the kind of specimen that it was trained on.",
+        "It adapts to each file. A model that is trained on your detector does better."
+        if manifest.general
+        else "It is right only for the detector, the settings and the kind of specimen that it learned.",
         "\n".join(f"- **{name}:** {fact}" for name, fact in facts.items()),
         *(
             f"## {title}\n\n{text}"

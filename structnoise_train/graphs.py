@@ -1,4 +1,4 @@
-"""The three networks as ONNX graphs, each kept only if onnxruntime reproduces torch on other shapes."""
+"""The networks as ONNX graphs, each kept only if onnxruntime reproduces torch on other shapes."""
 
 import copy
 import logging
@@ -12,7 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.export import Dim
 
-from structnoise_infer.bundle import DECODER, ENCODER, NOISE
+from structnoise_infer.adaptive.bands import BANDS, FIGURES
+from structnoise_infer.adaptive.periodograms import FEATURES, RADIUS
+from structnoise_infer.bundle import DECODER, ENCODER, NOISE, READER
 from structnoise_infer.decoding import DECODED, STATE
 from structnoise_infer.errors import TrainingError
 from structnoise_infer.latents import FINEST_STRIDE, latent_keys
@@ -20,8 +22,10 @@ from structnoise_infer.model import ONE_PASS
 from structnoise_infer.moments import SQUARE
 from structnoise_infer.runtime import Graph
 from structnoise_infer.tiling import whole
+from structnoise_train.adaptive_ladder import AdaptiveLadder
 from structnoise_train.ladder import Ladder
-from structnoise_train.ladder_graphs import DecoderGraph, EncoderGraph
+from structnoise_train.ladder_graphs import DecoderGraph, EncoderGraph, EstimateGraph
+from structnoise_train.loop import Network
 from structnoise_train.noise import NoiseModel
 from structnoise_train.tuning import TRANSLATIONS
 
@@ -29,6 +33,7 @@ OPSET = 18
 _TOLERANCE = 2e-3
 # The batch, and the rows and columns in strides, that the exporter traces.
 _SIZE = (3, 5, 7)
+_BATCH, _SIDES = Dim("batch"), (Dim("rows"), Dim("columns"))
 
 Example: TypeAlias = tuple[tuple[Tensor, ...], tuple[Tensor, ...]]
 """A graph's inputs, and what the trained networks give for them."""
@@ -44,20 +49,15 @@ class _NoiseGraph(nn.Module):
         return mixture.nll(image), mixture.cdf(image), mixture.innovation(image)
 
 
-def export_graphs(ladder: Ladder, noise: NoiseModel) -> dict[str, bytes]:
-    """File names and contents. The networks may be on any device, and are left as they are."""
-    ladder, noise = (copy.deepcopy(network).cpu().eval() for network in (ladder, noise))  # type: ignore[assignment]
-    with torch.no_grad():
-        return _export_ladder(ladder) | {NOISE: _export_noise(noise)}
-
-
-def _export_ladder(ladder: Ladder) -> dict[str, bytes]:
-    encoder, decoder, stride = EncoderGraph(ladder), DecoderGraph(ladder), ladder.encoder.stride
+@torch.no_grad()
+def export_ladder(ladder: Ladder) -> dict[str, bytes]:
+    """File names and contents. Here and below, a network may be on any device, and is left as it is."""
+    ladder = _frozen(ladder)
+    encoder, decoder = EncoderGraph(ladder), DecoderGraph(ladder)
     generator = torch.Generator().manual_seed(0)
 
     def planes(batch: int, rows: int, columns: int) -> Example:
-        image = torch.randn(1, 1, rows * stride, columns * stride, generator=generator)
-        inputs = image, torch.ones_like(image)
+        inputs = _encoder_inputs(ladder, rows, columns)
         encoded = ladder.encoder(*inputs)
         return inputs, (encoded.estimate, ladder.encoder.variance(encoded.features[0]), *encoder(*inputs)[2:])
 
@@ -72,39 +72,35 @@ def _export_ladder(ladder: Ladder) -> dict[str, bytes]:
         )
         features = ladder.encoder(*inputs).features
         samples = ladder.decoder(ladder.decoder.contexts(features), decoder.draws(*keys))[0]
-        deviations = F.pixel_unshuffle(samples - estimate, SQUARE)
+        deviations = F.pixel_unshuffle(samples - estimate if encoder.centred else samples, SQUARE)
         total, squares = (torch.rand(deviations.shape, generator=generator) for _ in range(2))
         expected = (*later, total + deviations, squares + deviations**2, deviations)
         return (*keys, total, squares, *contexts), expected
 
-    # With every side a known multiple of one unknown, onnxruntime can tell which terms of a sum are alike.
-    batch, rows, columns = Dim("batch"), Dim("rows"), Dim("columns")
-
-    def sides(tensor: Tensor, *axes: int) -> dict[int, Any]:
-        return {
-            axis: tensor.shape[axis] // n * dim
-            for axis, n, dim in zip(axes, _SIZE[1:], (rows, columns), strict=True)
-        }
-
-    image, _ = planes(*_SIZE)[0]
     _, _, *maps = draws(*_SIZE)[0]
-    shapes = [{1: batch, 3: stride // FINEST_STRIDE * side} for side in (rows, columns)]
-    shapes += [sides(one, 2, 3) | ({0: batch} if number < 2 else {}) for number, one in enumerate(maps)]
+    shapes = [{1: _BATCH, 3: ladder.encoder.stride // FINEST_STRIDE * side} for side in _SIDES]
+    shapes += [_sides(one) | ({0: _BATCH} if number < 2 else {}) for number, one in enumerate(maps)]
     return {
-        ENCODER: _export(
-            ENCODER,
-            encoder,
-            planes,
-            [sides(image, 2, 3)] * 2,
-            ["image", "mask"],
-            [*ONE_PASS, *encoder.contexts],
-        ),
+        ENCODER: _export_encoder(encoder, planes, [*ONE_PASS, *encoder.contexts]),
         DECODER: _export(DECODER, decoder, draws, [tuple(shapes)], [*STATE, *encoder.contexts], DECODED),
     }
 
 
-def _export_noise(noise: NoiseModel) -> bytes:
-    graph, generator = _NoiseGraph(noise), torch.Generator().manual_seed(0)
+@torch.no_grad()
+def export_estimate(ladder: Ladder) -> dict[str, bytes]:
+    """The one-pass estimate alone."""
+    ladder = _frozen(ladder)
+
+    def planes(batch: int, rows: int, columns: int) -> Example:
+        inputs = _encoder_inputs(ladder, rows, columns)
+        return inputs, (ladder.encoder(*inputs).estimate,)
+
+    return {ENCODER: _export_encoder(EstimateGraph(ladder), planes, ["estimate"])}
+
+
+@torch.no_grad()
+def export_noise(noise: NoiseModel) -> dict[str, bytes]:
+    graph, generator = _NoiseGraph(_frozen(noise)), torch.Generator().manual_seed(0)
 
     def darks(batch: int, rows: int, columns: int) -> Example:
         image = torch.randn(1, 1, 11 * rows, 13 * columns, generator=generator)
@@ -112,7 +108,47 @@ def _export_noise(noise: NoiseModel) -> bytes:
         return inputs, graph(*inputs)
 
     shapes = [{2: Dim.DYNAMIC, 3: Dim.DYNAMIC}] * 3
-    return _export(NOISE, graph, darks, shapes, ["image", "mask", "shot"], ["nll", "cdf", "innovation"])
+    outputs = ["nll", "cdf", "innovation"]
+    return {NOISE: _export(NOISE, graph, darks, shapes, ["image", "mask", "shot"], outputs)}
+
+
+@torch.no_grad()
+def export_reader(reader: nn.Module) -> dict[str, bytes]:
+    reader, generator = _frozen(reader), torch.Generator().manual_seed(0)
+
+    def spectra(batch: int, rows: int, columns: int) -> Example:
+        features = torch.randn(1, FEATURES, *RADIUS.shape, generator=generator)
+        return (features,), (reader(features),)
+
+    return {READER: _export(READER, reader, spectra, [{}], ["features"], ["log_shares"])}
+
+
+def _frozen(network: Network) -> Network:
+    return copy.deepcopy(network).cpu().eval()
+
+
+def _encoder_inputs(ladder: Ladder, rows: int, columns: int) -> tuple[Tensor, ...]:
+    generator, stride = torch.Generator().manual_seed(0), ladder.encoder.stride
+    image, bands = (
+        torch.randn(1, n, rows * stride, columns * stride, generator=generator) for n in (1, BANDS)
+    )
+    adaptive = (bands, torch.randn(1, FIGURES, 1, 1, generator=generator))
+    return image, torch.ones_like(image), *(adaptive if isinstance(ladder, AdaptiveLadder) else ())
+
+
+def _sides(tensor: Tensor) -> dict[int, Any]:
+    """With each side a multiple of one unknown, onnxruntime can tell which terms of a sum are alike."""
+    sides = zip((2, 3), _SIZE[1:], _SIDES, strict=True)
+    return {axis: tensor.shape[axis] // count * dim for axis, count, dim in sides if tensor.shape[axis] > 1}
+
+
+def _export_encoder(
+    graph: nn.Module, example: Callable[[int, int, int], Example], outputs: list[str]
+) -> bytes:
+    shapes = tuple(_sides(one) for one in example(*_SIZE)[0])
+    return _export(
+        ENCODER, graph, example, [shapes], ["image", "mask", "bands", "figures"][: len(shapes)], outputs
+    )
 
 
 def _export(

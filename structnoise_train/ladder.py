@@ -1,6 +1,6 @@
 """The ladder VAE (HDN) as training uses it: any image size, and mixed precision on CUDA."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -8,20 +8,22 @@ from torch import Tensor, nn
 
 from structnoise_train.config import LadderConfig
 from structnoise_train.decoder import Decoder
-from structnoise_train.encoder import Encoded, Encoder
+from structnoise_train.encoder import BaseEncoder, Encoded, Encoder
 
 
 class Ladder(nn.Module):
-    def __init__(self, config: LadderConfig) -> None:
+    def __init__(
+        self, config: LadderConfig, encoder: Callable[[LadderConfig], BaseEncoder] = Encoder
+    ) -> None:
         super().__init__()
-        self.encoder, self.decoder = Encoder(config), Decoder(config)
+        self.encoder, self.decoder = encoder(config), Decoder(config)
 
     def encode(self, image: Tensor, mask: Tensor) -> Encoded:
-        height, width = image.shape[-2:]
-        padding = (0, -width % self.encoder.stride, 0, -height % self.encoder.stride)
-        with _precision(image):
-            encoded: Encoded = self.encoder(F.pad(image * mask, padding), F.pad(mask, padding))
-        return Encoded(encoded.estimate[..., :height, :width], encoded.features)
+        return self._encode([image * mask, mask])
+
+    def deviation(self, encoded: Encoded) -> Tensor:
+        """How one sample of each image differs from its estimate."""
+        return self.sample(encoded.features, encoded.estimate.shape)[0] - encoded.estimate
 
     def variance(self, features: Sequence[Tensor], size: Sequence[int]) -> Tensor:
         with _precision(features[0]):
@@ -36,6 +38,13 @@ class Ladder(nn.Module):
         with _precision(features[0]):
             signal, divergences = self.decoder(self.decoder.contexts(features), normals)
         return signal[..., : size[-2], : size[-1]], divergences
+
+    def _encode(self, planes: Sequence[Tensor], *others: Tensor) -> Encoded:
+        height, width = planes[0].shape[-2:]
+        padding = (0, -width % self.encoder.stride, 0, -height % self.encoder.stride)
+        with _precision(planes[0]):
+            encoded: Encoded = self.encoder(*(F.pad(plane, padding) for plane in planes), *others)
+        return Encoded(encoded.estimate[..., :height, :width], encoded.features)
 
 
 def _precision(like: Tensor) -> torch.autocast:

@@ -9,10 +9,11 @@ from torch import Tensor, nn
 
 from structnoise_infer.latents import TABLE_BITS
 from structnoise_infer.moments import SQUARE
+from structnoise_train.adaptive_ladder import AdaptiveLadder
 from structnoise_train.decoder import Context, Level
-from structnoise_train.encoder import activate
 from structnoise_train.ladder import Ladder
 from structnoise_train.tuning import tuned, widened
+from structnoise_train.unet import activate
 
 
 class EncoderGraph(nn.Module):
@@ -22,15 +23,16 @@ class EncoderGraph(nn.Module):
         super().__init__()
         ladder = tuned(ladder)
         self.encoder, self.decoder = ladder.encoder, ladder.decoder
-        self.contexts = ["centre"] + [
+        self.centred = not isinstance(ladder, AdaptiveLadder)
+        self.contexts = ["centre"] * self.centred + [
             f"{part}_{index}"
             for index in self.decoder.informed
             for part in (("offset",) if self.decoder.levels[index].top else ("hidden", "offset"))
         ]
 
-    def forward(self, image: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
-        encoded = self.encoder(image, mask)
-        parts = [F.pixel_unshuffle(encoded.estimate, SQUARE)]
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        encoded = self.encoder(*inputs)
+        parts = [F.pixel_unshuffle(encoded.estimate, SQUARE)] if self.centred else []
         for index, context in self.decoder.contexts(encoded.features).items():
             level = self.decoder.levels[index]
             assert isinstance(level, Level)
@@ -39,6 +41,17 @@ class EncoderGraph(nn.Module):
             else:
                 parts += [context.hidden, context.offset]
         return encoded.estimate, self.encoder.variance(encoded.features[0]), *parts
+
+
+class EstimateGraph(nn.Module):
+    """For a model with no posterior."""
+
+    def __init__(self, ladder: Ladder) -> None:
+        super().__init__()
+        self.encoder = tuned(ladder).encoder
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor]:
+        return (self.encoder(*inputs).estimate,)
 
 
 class Draws(nn.Module):
@@ -93,7 +106,7 @@ class DecoderGraph(nn.Module):
             parameter.data = self.decoder.signal_sd * parameter.data[order]
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        rows, columns, total, squares, centre, *parts = inputs
+        rows, columns, total, squares, *parts = inputs
         decoder, state = self.decoder, None
         for index, normal in reversed(list(enumerate(self.draws(rows, columns)))):
             level, context = decoder.levels[index], None
@@ -102,6 +115,7 @@ class DecoderGraph(nn.Module):
                 # The top level's offset holds its whole posterior.
                 context = Context(offset.new_zeros(()) if level.top else parts.pop(), offset)
             state = level(state, context, normal)[0]
-        deviations = self.head(state) - centre
+        # What is left is the estimate, unless the decoder draws deviations from it.
+        deviations = self.head(state) - parts[0] if parts else self.head(state)
         sums = total + deviations, squares + deviations * deviations
         return rows + self.step, columns + self.step, *sums, deviations

@@ -10,8 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from structnoise_train.adaptive_ladder import AdaptiveLadder
 from structnoise_train.config import Config
 from structnoise_train.data import Data, Split
+from structnoise_train.encoder import Encoded, Encoder, variance_loss
 from structnoise_train.ladder import Ladder
 from structnoise_train.noise.base import NoiseModel, masked_mean
 from structnoise_train.pairs import Pairs
@@ -26,7 +28,17 @@ _RAGGED_SHARE = 0.1
 
 
 class LadderTask:
-    def __init__(self, config: Config, data: Data, images: Split, noise: NoiseModel, seed: int) -> None:
+    """`start` is a ladder that is trained already. Its decoder learns from the pairs, and not by the ELBO."""
+
+    def __init__(
+        self,
+        config: Config,
+        data: Data,
+        images: Split,
+        noise: NoiseModel,
+        seed: int,
+        start: Ladder | None = None,
+    ) -> None:
         self.config, self.data, self.images, self.noise = config, data, images, noise
         schedule = config.schedule
         self.side = min(schedule.crop, images.train.side, data.darks.train.side)
@@ -37,14 +49,17 @@ class LadderTask:
         self.pixels_seen = _SIGNAL_PIXELS[1]
 
         torch.manual_seed(seed)
-        self.network = Ladder(config.ladder).to(images.train.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = (start or Ladder(config.ladder)).to(
+            images.train.device, memory_format=torch.channels_last
+        )  # type: ignore[call-overload]
         rng = np.random.default_rng(seed)
         crops, mask = images.train.crops(rng, 2**20 // self.side**2, self.side)
         shot = masked_mean(data.shot(crops), mask)
         self.typical_variance = float(noise.typical_sd(shot).square())
         self.pair_error = noise.typical_sd(shot).square()
-        self.network.encoder.prepare(noise.whitener, crops, mask, float(1 + shot) ** 0.5)
-        self.network.decoder.signal_sd.copy_(masked_mean(crops.square(), mask).sqrt())
+        if isinstance(self.network.encoder, Encoder):
+            self.network.encoder.prepare(noise.whitener, crops, mask, float(1 + shot) ** 0.5)
+            self.network.decoder.signal_sd.copy_(masked_mean(crops.square(), mask).sqrt())
         power = periodogram(data.darks.all.crops(rng, 2**22 // self.side**2, self.side)[0], self.side) + shot
         self.quiet = (_QUIET_MARGIN * quietest_turn(power) / power).nan_to_num(1).clamp(max=1)
 
@@ -89,8 +104,12 @@ class LadderTask:
             variance = self.network.variance([encoded.features[0][made_up]], image.shape)
             figures["pair_error"] = masked_mean(error, present)
             loss = loss + _PAIR_WEIGHT * self._relative(figures["pair_error"])
-            loss = loss + _HEAD_WEIGHT * _variance_loss(error, variance, present)
-        if step % _ELBO_EVERY == 0:
+            loss = loss + _HEAD_WEIGHT * variance_loss(error, variance, present)
+            if step % _ELBO_EVERY == 0 and isinstance(self.network, AdaptiveLadder):
+                paired = Encoded(encoded.estimate[made_up], [level[made_up] for level in encoded.features])
+                figures["sampling"] = self.network.sampling_loss(paired, truth, present)
+                loss = loss + _HEAD_WEIGHT * figures["sampling"]
+        if step % _ELBO_EVERY == 0 and not isinstance(self.network, AdaptiveLadder):
             features = [level[real] for level in encoded.features]
             bound, _, terms = self._elbo(self.network, features, image, mask, kl_weight)
             loss, figures = loss + _ELBO_WEIGHT * bound, figures | terms
@@ -112,7 +131,7 @@ class LadderTask:
         bound, sample, figures = self._elbo(self.network, encoded.features, image, mask, kl_weight)
         error = (encoded.estimate - sample.detach()).square()
         heads = masked_mean(error, mask) / self.typical_variance
-        heads = heads + _variance_loss(error, self.network.variance(encoded.features, image.shape), mask)
+        heads = heads + variance_loss(error, self.network.variance(encoded.features, image.shape), mask)
         return bound + _HEAD_WEIGHT * heads, figures
 
     def _elbo(
@@ -144,7 +163,3 @@ class LadderTask:
         """The residual's NLL plus the estimate's divergence. Up to a constant, its mean is the error."""
         nll = self.noise.nll(image - estimate, mask, self.data.shot(estimate.detach()))
         return nll + masked_mean(probe * (estimate - image), mask)
-
-
-def _variance_loss(error: Tensor, variance: Tensor, mask: Tensor) -> Tensor:
-    return 0.5 * masked_mean(error.detach() / variance + variance.log(), mask)

@@ -12,8 +12,10 @@ from typing import Generic, Protocol, TypeVar
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from structnoise_infer.errors import TrainingError
+from structnoise_train import team
 from structnoise_train.checkpoint import load_checkpoint, save_checkpoint
 from structnoise_train.config import Schedule
 from structnoise_train.muon import Muon
@@ -57,16 +59,33 @@ class Record:
     history: list[dict[str, float]] = field(default_factory=list)
 
 
+class _Loss(nn.Module, Generic[Network]):
+    """A task's loss as a module, which is what DistributedDataParallel wraps."""
+
+    def __init__(self, task: Task[Network]) -> None:
+        super().__init__()
+        self.network, self.loss = task.network, task.loss
+
+    def forward(self, step: int, done: float, rng: np.random.Generator) -> tuple[Tensor, dict[str, Tensor]]:
+        return self.loss(step, done, rng)
+
+
 class Trainer(Generic[Network]):
-    """Trains a task's network, carrying on from `checkpoint` if that exists."""
+    """Trains a task's network, carrying on from `checkpoint` if that exists.
+
+    Under torchrun each rank draws its own batches, and the gradients are averaged.
+    """
 
     def __init__(self, task: Task[Network], schedule: Schedule, checkpoint: Path, seed: int) -> None:
         self.task, self.schedule, self.checkpoint, self.seed = task, schedule, checkpoint, seed
         self.averaged, self.best = (
             copy.deepcopy(task.network).requires_grad_(False).eval() for _ in range(2)
         )
+        self._weights: list[Tensor] = list(task.network.parameters())
+        self._averages: list[Tensor] = list(self.averaged.parameters())
         self.optimisers = _optimisers(task.network, schedule)
         self.record = Record()
+        self._loss: nn.Module = _Loss(task)
         if checkpoint.exists():
             saved = load_checkpoint(checkpoint)
             self.record = Record(**saved["record"])
@@ -82,28 +101,30 @@ class Trainer(Generic[Network]):
     def run(self, seconds: Callable[[], float], tick: Callable[[], None]) -> None:
         """Train until `seconds()`, earlier runs included, are spent. `tick` is called after each step."""
         record = self.record
-        rng = np.random.default_rng([self.seed, record.steps])
+        if team.size() > 1 and not record.finished:
+            self._loss = DistributedDataParallel(_Loss(self.task), find_unused_parameters=True)
+        rng = np.random.default_rng([self.seed, record.steps, team.rank()])
         torch.manual_seed(int(rng.integers(2**63)))
         started, saved = time.monotonic() - record.seconds, time.monotonic()
 
         def done() -> float:
             record.seconds = time.monotonic() - started
             steps = record.steps / self.schedule.max_steps if self.schedule.max_steps else 0
-            return max(record.seconds / seconds(), steps)
+            return team.led(lambda: max(record.seconds / seconds(), steps))
 
         try:
             while not record.finished:
                 self.task.renew(self.averaged, record.steps, rng)
                 figures: dict[str, list[Tensor]] = defaultdict(list)
-                last_share, last_step = self._round_end(done())
+                last_share, last_step = self._round_end(share := done())
                 while True:
-                    for name, value in self._step(min(done(), 1), rng).items():
+                    for name, value in self._step(min(share, 1), rng).items():
                         figures[name].append(value.detach())
                     tick()
                     if time.monotonic() - saved > _SAVE_SECONDS:
                         self._save()
                         saved = time.monotonic()
-                    if done() >= last_share or record.steps >= last_step:
+                    if (share := done()) >= last_share or record.steps >= last_step:
                         break
                 self._close_round(
                     {name: float(torch.stack(values).mean()) for name, values in figures.items()}
@@ -129,18 +150,19 @@ class Trainer(Generic[Network]):
         return min(1, (math.floor(done * _ROUNDS) + 1) / _ROUNDS), max(_FIRST_ROUND_STEPS, 3 * steps)
 
     def _step(self, done: float, rng: np.random.Generator) -> dict[str, Tensor]:
-        record, network = self.record, self.task.network
+        record = self.record
         factor = record.rate_factor
         if self.schedule.decay == "budget":
             factor *= min(
                 max(0.01 + 30 * done, record.steps / 400), (record.steps + 1) / 20, 1, 1.6 * (1.01 - done)
             )
-        network.zero_grad()
-        loss, figures = self.task.loss(record.steps, done, rng)
+        for optimiser in self.optimisers:
+            optimiser.zero_grad()
+        loss, figures = self._loss(record.steps, done, rng)
         torch.autograd.backward(loss)
-        norm = nn.utils.clip_grad_norm_(network.parameters(), self.schedule.clip, foreach=True)
+        norm = nn.utils.clip_grad_norm_(self._weights, self.schedule.clip, foreach=True)
         record.steps += 1
-        if not torch.isfinite(loss.detach() + norm):
+        if not team.led(lambda: bool(torch.isfinite(loss.detach() + norm))):
             record.skipped += 1
             if record.skipped >= _MAX_SKIPS:
                 raise TrainingError(
@@ -154,9 +176,7 @@ class Trainer(Generic[Network]):
                 group["lr"] = optimiser.defaults["lr"] * factor
             optimiser.step()
         with torch.no_grad():
-            averaged: list[Tensor] = list(self.averaged.parameters())
-            current: list[Tensor] = list(network.parameters())
-            torch._foreach_lerp_(averaged, current, 1 / (1 + record.steps / 30))
+            torch._foreach_lerp_(self._averages, self._weights, 1 / (1 + record.steps / 30))
         return {"loss": loss, **figures}
 
     def _close_round(self, figures: dict[str, float]) -> None:
@@ -164,7 +184,7 @@ class Trainer(Generic[Network]):
         # The same draws every time, so that rounds differ by their weights alone.
         with torch.no_grad(), torch.random.fork_rng():
             torch.manual_seed(self.seed)
-            loss = self.task.validate(self.averaged)
+            loss = team.led(lambda: self.task.validate(self.averaged))
         if math.isfinite(loss) and record.best_step < self.schedule.settle_steps:
             record.best_loss = math.inf
         record.stale = 0 if loss < record.best_loss else record.stale + 1
@@ -183,6 +203,8 @@ class Trainer(Generic[Network]):
         return [self.task.network, self.averaged, self.best, *self.optimisers]
 
     def _save(self) -> None:
+        if team.rank():
+            return
         parts = [part.state_dict() for part in self._parts()]
         save_checkpoint(self.checkpoint, {"record": asdict(self.record), "parts": parts})
 

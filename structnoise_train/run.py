@@ -2,7 +2,7 @@
 
 import csv
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,13 +15,16 @@ from structnoise_infer.arrays import Float32
 from structnoise_infer.errors import DeviceError, InputError, OutputError, UsageError
 from structnoise_infer.publishing import publishing, remove
 from structnoise_infer.runtime import parse_device
+from structnoise_train import team
 from structnoise_train.checkpoint import SavedNoise, load_noise_model
 from structnoise_train.config import Config
 from structnoise_train.data import Data, prepare_data
 from structnoise_train.detector import survey, survey_lines, survey_repeats
 from structnoise_train.loop import Record
 from structnoise_train.sources import read_planes
+from structnoise_train.team import Result
 
+Paths = str | Path | Iterable[str | Path]
 MAX_IMAGE_PIXELS, MAX_DARK_PIXELS = 2**28, 2**26
 
 
@@ -29,6 +32,7 @@ class Recipe(Struct, frozen=True, kw_only=True):
     """Inputs are absolute paths.
 
     The noise comes from `calibration`, `repeats` or the file `noise_model`, or else from `noisy`.
+    `start` names a general model to begin with. With a `loss` the run learns from pairs, and not the noise.
     """
 
     noisy: tuple[str, ...] = ()
@@ -41,6 +45,11 @@ class Recipe(Struct, frozen=True, kw_only=True):
     axes: str | None = None
     config: Config
     seed: int = 0
+    start: str | None = None
+    loss: str | None = None
+    targets: tuple[str, ...] = ()
+    mask: tuple[str, ...] = ()
+    kspace: bool = False
 
 
 class State(Struct, frozen=True):
@@ -51,6 +60,10 @@ class State(Struct, frozen=True):
     credit: str = ""
     notes: str = ""
     exported: bool = False
+
+    def require(self, data_hash: str, run: Path) -> None:
+        if data_hash != self.data_hash:
+            raise InputError(f"{run}: the input files have changed since this run. Train again.")
 
 
 @dataclass(frozen=True)
@@ -89,8 +102,22 @@ class RunFolder:
         with publishing(self.path / "run.json") as partial:
             partial.write_bytes(msgspec.json.format(msgspec.json.encode(state)))
 
-    def start(self, state: State, overwrite: bool) -> bool:
-        """Make the folder ready for this run. Return whether it holds an unfinished start of the same one."""
+    def start(self, state: State, overwrite: bool, note: Callable[[str], None]) -> None:
+        """Make the folder ready for this run, or keep an unfinished start of the same one."""
+        if team.led(lambda: self._start(state, overwrite)):
+            note(f"Resuming from {self.path}.")
+
+    def finish(self, state: State, export: Callable[[], Result]) -> Result:
+        """Export, and mark the run as done."""
+
+        def work() -> Result:
+            result = export()
+            self.write(msgspec.structs.replace(state, exported=True))
+            return result
+
+        return team.led(work)
+
+    def _start(self, state: State, overwrite: bool) -> bool:
         resumed = False
         if (self.path / "run.json").exists():
             earlier = self.read()
@@ -108,6 +135,8 @@ class RunFolder:
         return resumed
 
     def write_log(self, records: dict[str, Record]) -> None:
+        if team.rank():
+            return
         rows = [{"network": name, **row} for name, record in records.items() for row in record.history]
         with publishing(self.log) as partial, partial.open("w", newline="", encoding="utf-8") as stream:
             writer = csv.DictWriter(stream, list({name: None for row in rows for name in row}))
@@ -115,13 +144,15 @@ class RunFolder:
             writer.writerows(rows)
 
 
-def absolute(paths: str | Path | Iterable[str | Path]) -> tuple[str, ...]:
+def absolute(paths: Paths) -> tuple[str, ...]:
     return tuple(str(Path(path).absolute()) for path in ([paths] if isinstance(paths, str | Path) else paths))
 
 
 def choose_device(device: str) -> torch.device:
     if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    if device == "cuda":
+        device = f"cuda:{team.local_rank()}"
     kind, index = parse_device(device)
     if kind == "webgpu":
         raise UsageError("training runs on cpu or cuda.")
@@ -147,7 +178,7 @@ class Inputs:
     def read(cls, recipe: Recipe) -> "Inputs":
         saved = None if recipe.noise_model is None else load_noise_model(Path(recipe.noise_model))
         if saved is None:
-            frames = _read(recipe, recipe.calibration or recipe.repeats, MAX_DARK_PIXELS)
+            frames = read_recipe_planes(recipe, recipe.calibration or recipe.repeats, MAX_DARK_PIXELS)
         else:
             frames = [plane.numpy() for plane in saved.frames]
         repeats = saved.repeats if saved else bool(recipe.repeats)
@@ -155,14 +186,12 @@ class Inputs:
             raise UsageError(
                 "--flats give the gain only together with dark frames. Leave them out, or give --gain."
             )
-        images = _read(recipe, recipe.noisy, MAX_IMAGE_PIXELS)
-        return cls(images, frames, repeats, _read(recipe, recipe.flats, MAX_DARK_PIXELS), saved)
+        images = read_recipe_planes(recipe, recipe.noisy, MAX_IMAGE_PIXELS)
+        return cls(images, frames, repeats, read_recipe_planes(recipe, recipe.flats, MAX_DARK_PIXELS), saved)
 
     def prepare(self, gain: float | None, device: torch.device) -> tuple[Data, str]:
         """The surveyed and standardised data, and a hash of the pixels. It changes the planes in place."""
-        images, digest = self.images, hashlib.sha256()
-        for plane in (*self.frames, *images, *self.flats):
-            digest.update(np.ascontiguousarray(plane).data)
+        images, digest = self.images, hash_planes([*self.frames, *self.images, *self.flats])
         if self.repeats:
             found = survey_repeats(self.frames, images, gain=gain)
             data = prepare_data(found.detector, found.darks, images, device, found.derived)
@@ -172,12 +201,19 @@ class Inputs:
         else:
             found = survey_lines(images, gain=gain)
             data = prepare_data(found.detector, found.darks, images, device)
-        return data, digest.hexdigest()
+        return data, digest
+
+
+def hash_planes(planes: Sequence[Float32]) -> str:
+    digest = hashlib.sha256()
+    for plane in planes:
+        digest.update(np.ascontiguousarray(plane).data)
+    return digest.hexdigest()
 
 
 def load_data(recipe: Recipe, device: torch.device) -> tuple[Data, str]:
     return Inputs.read(recipe).prepare(recipe.gain, device)
 
 
-def _read(recipe: Recipe, inputs: Sequence[str], most_pixels: int) -> list[Float32]:
+def read_recipe_planes(recipe: Recipe, inputs: Sequence[str], most_pixels: int) -> list[Float32]:
     return read_planes(inputs, channel=recipe.channel, axes=recipe.axes, most_pixels=most_pixels)

@@ -1,8 +1,6 @@
 """`train`, `train_noise` and `export`: the steps from files to a frozen model."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -11,37 +9,27 @@ import torch
 
 from structnoise_infer.arrays import Float32
 from structnoise_infer.errors import InputError, OutputError, UsageError
-from structnoise_infer.manifest import Manifest
+from structnoise_train import team
 from structnoise_train.checkpoint import SavedNoise, load_noise_model, save_noise_model
 from structnoise_train.clock import Clock, Observer
 from structnoise_train.config import PRESETS, Config, NoiseConfig
 from structnoise_train.data import Data
-from structnoise_train.freezing import Trained, claim, freeze
+from structnoise_train.freezing import Outcome, Trained, claim, freeze
+from structnoise_train.general.starting import starting_ladder, starting_model
 from structnoise_train.ladder import Ladder
 from structnoise_train.ladder_task import LadderTask
 from structnoise_train.loop import Trainer
 from structnoise_train.noise import NoiseModel, build_noise_model
+from structnoise_train.noise2noise.training import export_pairs, train_pairs
 from structnoise_train.noise_task import NoiseTask, held_out_nll
-from structnoise_train.run import Inputs, Recipe, RunFolder, State, absolute, choose_device, load_data
+from structnoise_train.run import Inputs, Paths, Recipe, RunFolder, State, absolute, choose_device, load_data
 from structnoise_train.training_report import write_report
 
-__all__ = ["Observer", "Outcome", "draw_noise", "export", "train", "train_noise"]
+__all__ = ["Observer", "Outcome", "draw_noise", "export", "train", "train_noise", "train_pairs"]
 
-Paths = str | Path | Iterable[str | Path]
 _NOISE_SHARE = 0.12
 # Calibration, export and the report take about this long, plus the time of so many training steps.
-_FINISH_SECONDS, _FINISH_STEPS = 25, 400
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """`concerns` are the report's reasons to doubt the model."""
-
-    model: Path
-    report: Path
-    log: Path
-    manifest: Manifest
-    concerns: tuple[str, ...]
+_FINISH_SECONDS, _FINISH_STEPS = 28, 400
 
 
 def train(
@@ -51,6 +39,7 @@ def train(
     calibration: Paths = (),
     repeats: Paths = (),
     noise_model: str | Path | None = None,
+    start: str | Path | None = None,
     flats: Paths = (),
     gain: float | None = None,
     minutes: float = 30,
@@ -67,8 +56,9 @@ def train(
     """Learn the noise, train the denoiser, and freeze both into the folder `out`, within `minutes`.
 
     The noise comes from `calibration` (frames with no specimen), `repeats` (frames of one static scene) or a
-    `train_noise` file. With none of them it comes from the images, and must run along one axis. The run's
-    state is kept in `<out>.run`, and the same call carries on from it after an interruption.
+    `train_noise` file. With none of them it comes from the images, and must run along one axis. `start`
+    names a general model to begin with. The run's state is kept in `<out>.run`, and the same call
+    carries on from it after an interruption.
     """
     clock, out = Clock(minutes, observer), Path(out).resolve()
     recipe = Recipe(
@@ -76,6 +66,7 @@ def train(
         calibration=absolute(calibration),
         repeats=absolute(repeats),
         noise_model=None if noise_model is None else absolute(noise_model)[0],
+        start=None if start is None else starting_model(start, config),
         flats=absolute(flats),
         gain=gain,
         channel=channel,
@@ -91,27 +82,18 @@ def train(
     folder, chosen, inputs = RunFolder.beside(out), choose_device(device), Inputs.read(recipe)
     data, data_hash = inputs.prepare(gain, chosen)
     state = State(recipe, data_hash, credit, notes)
-    _begin(state, data, folder, overwrite, clock.observer)
-
-    noise = _noise_trainer(recipe, data, folder)
-    if inputs.saved and not noise.record.steps:
-        _adopt(noise, inputs.saved, recipe, data, clock.observer)
-    clock.run(noise, "noise model", lambda left: _NOISE_SHARE * clock.total)
-    ladder = _ladder_trainer(recipe, data, noise.result(), folder)
-
-    def seconds(left: float) -> float:
-        record = ladder.record
-        finish = _FINISH_SECONDS + _FINISH_STEPS * record.seconds / max(record.steps, 1)
-        return max(left - finish, left / 2, 0.1 * clock.total)
-
-    try:
-        clock.run(ladder, "denoiser", seconds)
-    finally:
-        folder.write_log({"noise": noise.record, "ladder": ladder.record})
-    clock.tell("export")
-    outcome = _finish(state, data, noise, ladder, folder, out)
-    folder.write(msgspec.structs.replace(state, exported=True))
-    return outcome
+    with team.joined(chosen):
+        _begin(state, data, folder, overwrite, clock.observer)
+        noise = _noise_trainer(recipe, data, folder)
+        if inputs.saved and not noise.record.steps:
+            _adopt(noise, inputs.saved, recipe, data, clock.observer)
+        clock.run(noise, "noise model", lambda left: _NOISE_SHARE * clock.total)
+        ladder = _ladder_trainer(recipe, data, noise.result(), folder)
+        try:
+            clock.run_last(ladder, "denoiser", _FINISH_SECONDS, _FINISH_STEPS)
+        finally:
+            folder.write_log({"noise": noise.record, "ladder": ladder.record})
+        return folder.finish(state, lambda: _finish(state, data, noise, ladder, folder, out))
 
 
 def train_noise(
@@ -145,14 +127,14 @@ def train_noise(
     frames = [torch.tensor(plane) for plane in inputs.frames]
     data, data_hash = inputs.prepare(None, chosen)
     state = State(recipe, data_hash)
-    _begin(state, data, folder, overwrite, clock.observer)
-
-    noise = _noise_trainer(recipe, data, folder)
-    clock.run(noise, "noise model", lambda left: max(left - 0.05 * clock.total, clock.total / 2))
-    folder.write_log({"noise": noise.record})
-    settings, weights = msgspec.to_builtins(config.noise), noise.result().state_dict()
-    save_noise_model(out, SavedNoise(settings, weights, data.norm.offset, data.norm.scale, frames, repeats))
-    folder.write(msgspec.structs.replace(state, exported=True))
+    with team.joined(chosen):
+        _begin(state, data, folder, overwrite, clock.observer)
+        noise = _noise_trainer(recipe, data, folder)
+        clock.run_last(noise, "noise model", 0.05 * clock.total)
+        folder.write_log({"noise": noise.record})
+        settings, weights = msgspec.to_builtins(config.noise), noise.result().state_dict()
+        saved = SavedNoise(settings, weights, data.norm.offset, data.norm.scale, frames, repeats)
+        folder.finish(state, lambda: save_noise_model(out, saved))
     return held_out_nll(noise.result(), data.darks.held)
 
 
@@ -171,9 +153,10 @@ def export(run: str | Path, *, out: str | Path, device: str = "auto", overwrite:
     if not folder.ladder.exists():
         raise InputError(f"{run}: this run has no denoiser yet. Repeat its `train` command to carry on.")
     claim(out, overwrite)
+    if state.recipe.loss:
+        return export_pairs(state, folder, out, choose_device(device))
     data, data_hash = load_data(state.recipe, choose_device(device))
-    if data_hash != state.data_hash:
-        raise InputError(f"{run}: the input files have changed since this run. Train again.")
+    state.require(data_hash, folder.path)
     noise = _noise_trainer(state.recipe, data, folder)
     return _finish(
         state, data, noise, _ladder_trainer(state.recipe, data, noise.result(), folder), folder, out
@@ -181,8 +164,7 @@ def export(run: str | Path, *, out: str | Path, device: str = "auto", overwrite:
 
 
 def _begin(state: State, data: Data, folder: RunFolder, overwrite: bool, observer: Observer) -> None:
-    if folder.start(state, overwrite):
-        observer.note(f"Resuming from {folder.path}.")
+    folder.start(state, overwrite, observer.note)
     norm, detector = data.norm, data.detector
     noise = f"noise sd {norm.scale:.4g}, shot-noise gain {norm.gain:.4g}"
     if detector.source == "darks":
@@ -209,7 +191,8 @@ def _noise_trainer(recipe: Recipe, data: Data, folder: RunFolder) -> Trainer[Noi
 
 def _ladder_trainer(recipe: Recipe, data: Data, noise: NoiseModel, folder: RunFolder) -> Trainer[Ladder]:
     assert data.images is not None
-    task = LadderTask(recipe.config, data, data.images, noise, recipe.seed)
+    start = starting_ladder(recipe.start, data) if recipe.start else None
+    task = LadderTask(recipe.config, data, data.images, noise, recipe.seed, start)
     return Trainer(task, recipe.config.schedule, folder.ladder, recipe.seed)
 
 

@@ -26,7 +26,7 @@ def write_report(trained: Trained, model: Model, path: Path) -> tuple[str, ...]:
     """Write the page, and return the concerns that head it."""
     held = trained.images.held.planes
     noisy = [
-        _middle(held[index], _IMAGE_SIDE)
+        middle(held[index], _IMAGE_SIDE)
         for index in np.unique(np.linspace(0, len(held) - 1, _EXAMPLES, dtype=int))
     ]
     results = [
@@ -37,9 +37,7 @@ def write_report(trained: Trained, model: Model, path: Path) -> tuple[str, ...]:
     norm, training = model.manifest.normalisation, model.manifest.training
     content = report.page(
         f"Training report: {path.parent.name.removesuffix('.run')}",
-        report.banner("unsure", "There are reasons for doubt.", concerns)
-        if concerns
-        else report.banner("good", "The figures give no reason for doubt. Now judge the pictures."),
+        banner(concerns),
         report.table(
             [
                 ("noisy images", training.images),
@@ -73,8 +71,8 @@ def write_report(trained: Trained, model: Model, path: Path) -> tuple[str, ...]:
 
 
 def _concerns(trained: Trained, model: Model) -> tuple[str, ...]:
-    ladder, concerns = trained.records["ladder"], list(trained.data.detector.notes)
-    frames = [_middle(plane, _IMAGE_SIDE) for plane in trained.data.darks.held.planes[:32]]
+    concerns = list(trained.data.detector.notes)
+    frames = [middle(plane, _IMAGE_SIDE) for plane in trained.data.darks.held.planes[:32]]
     innovations = Covariance.of([model.score_noise(frame).innovation for frame in frames], _LAGS)
     correlation = innovations.correlation(_LAGS)
     correlation[_LAGS, _LAGS] = 0
@@ -83,26 +81,36 @@ def _concerns(trained: Trained, model: Model) -> tuple[str, ...]:
         concerns.append(
             f"The noise model misses structure: its prediction errors correlate at up to {largest:.2f}."
         )
+    return (*concerns, *run_concerns(trained.records["ladder"], trained.images.train.pixels))
+
+
+def banner(concerns: tuple[str, ...]) -> Html:
+    if concerns:
+        return report.banner("unsure", "There are reasons for doubt.", concerns)
+    return report.banner("good", "The figures give no reason for doubt. Now judge the pictures.")
+
+
+def run_concerns(ladder: Record, pixels: int) -> tuple[str, ...]:
+    concerns = []
     if ladder.steps < _FEW_STEPS:
         concerns.append(f"The denoiser had only {ladder.steps} steps. Give it more --minutes.")
     elif ladder.best_step < ladder.steps / 2:
         concerns.append(
             "The denoiser overfitted early. More noisy images would help, and more minutes would not."
         )
-    if trained.images.train.pixels < _FEW_PIXELS:
-        concerns.append(
-            f"There were only {trained.images.train.pixels} pixels of noisy images to learn from."
-        )
+    if pixels < _FEW_PIXELS:
+        concerns.append(f"There were only {pixels} pixels of noisy images to learn from.")
     return tuple(concerns)
 
 
-def _middle(plane: Array, side: int) -> Array:
+def middle(plane: Array, side: int) -> Array:
     top, left = (max(0, (length - side) // 2) for length in plane.shape)
     return plane[top : top + side, left : left + side]
 
 
 def _example(image: Array, result: Estimate, scale: float) -> Html:
     low, high = np.percentile(result.mean, [0.1, 99.9])
+    assert result.variance is not None
     sd, residual = np.sqrt(result.variance), image - result.mean
     top = float(np.percentile(sd, 99.9))
     return report.gallery(
@@ -122,13 +130,13 @@ def _noise(trained: Trained, residuals: list[Array]) -> Html:
     reach = min(_LAGS, side - 1)
     kinds = {
         "real noise" if trained.data.detector.source == "darks" else "derived noise": [
-            _middle(plane, _IMAGE_SIDE) for plane in darks[:32]
+            middle(plane, _IMAGE_SIDE) for plane in darks[:32]
         ],
         "generated noise": generated,
     }
     return report.gallery(
         *(
-            report.picture(report.grey(_middle(frames[0], side), -3, 3), name, 180)
+            report.picture(report.grey(middle(frames[0], side), -3, 3), name, 180)
             for name, frames in kinds.items()
         ),
         *(
@@ -142,21 +150,22 @@ def _noise(trained: Trained, residuals: list[Array]) -> Html:
     )
 
 
-def _curves(noise: Record, ladder: Record) -> Html:
-    def series(record: Record, name: str, label: str) -> Series:
-        steps, values = ([row.get(key, np.nan) for row in record.history] for key in ("step", name))
-        return Series(label, steps, values)
+def logged(record: Record, name: str, label: str) -> Series:
+    steps, values = ([row.get(key, np.nan) for row in record.history] for key in ("step", name))
+    return Series(label, steps, values)
 
-    logged = {name for row in ladder.history for name in row}
+
+def _curves(noise: Record, ladder: Record) -> Html:
+    names = {name for row in ladder.history for name in row}
     plots = {
-        "Noise model": [series(noise, "loss", "training"), series(noise, "validation", "validation")],
+        "Noise model": [logged(noise, "loss", "training"), logged(noise, "validation", "validation")],
         "Denoiser": [
-            series(ladder, "risk" if "risk" in logged else "loss", "training"),
-            series(ladder, "validation", "validation"),
+            logged(ladder, "risk" if "risk" in names else "loss", "training"),
+            logged(ladder, "validation", "validation"),
         ],
         "KL divergence by level, finest first": [
-            series(ladder, name, f"level {name.removeprefix('kl_')}")
-            for name in sorted(logged)
+            logged(ladder, name, f"level {name.removeprefix('kl_')}")
+            for name in sorted(names)
             if name.startswith("kl_")
         ],
     }
@@ -164,5 +173,6 @@ def _curves(noise: Record, ladder: Record) -> Html:
         *(
             report.line_plot(curves, title, x_label="step", y_label="nats a pixel")
             for title, curves in plots.items()
+            if curves
         )
     )

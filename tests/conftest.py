@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from dataclasses import dataclass
 
@@ -6,6 +7,10 @@ import pytest
 from hypothesis import settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Test files run side by side, and torch's threads would spin against each other.
+os.environ["OMP_NUM_THREADS"] = "1"
+# A shell starts background jobs with Ctrl-C ignored, and the tests that press it would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("seeded")
@@ -13,9 +18,9 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def own_home(tmp_path_factory, monkeypatch):
-    """Keep tests away from the user's installed models and default."""
+    """Keep tests away from the user's installed models, and let them default to the sCMOS one."""
     monkeypatch.setenv("STRUCTNOISE_HOME", str(tmp_path_factory.mktemp("home")))
-    monkeypatch.delenv("STRUCTNOISE_MODEL", raising=False)
+    monkeypatch.setenv("STRUCTNOISE_MODEL", "scmos")
 
 
 @pytest.fixture(scope="session")

@@ -16,14 +16,15 @@ from structnoise_infer.shipping import install_model, pack_model, use_model
 
 
 @pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
+def in_tmp_path(tmp_path, monkeypatch, own_home):
+    monkeypatch.delenv("STRUCTNOISE_MODEL")
     monkeypatch.chdir(tmp_path)
 
 
 def test_a_name_a_folder_and_a_zip_give_the_same_model(model, tmp_path):
     folder = write_variant(model, tmp_path / "copy")
     zipped_folder = shutil.make_archive("by hand µ", "zip", tmp_path, "copy")
-    for given_as in (None, "scmos", folder, "copy", pack_model("scmos"), "scmos.zip", zipped_folder):
+    for given_as in ("scmos", folder, "copy", pack_model("scmos"), "scmos.zip", zipped_folder):
         assert read_model(given_as).fingerprint == model.bundle.fingerprint
     assert load_model(model) is model
 
@@ -31,7 +32,7 @@ def test_a_name_a_folder_and_a_zip_give_the_same_model(model, tmp_path):
 def test_the_environment_wins_over_models_use_which_wins_over_the_built_in(model, tmp_path, monkeypatch):
     install_model(write_variant(model, tmp_path / "used", notes="used"), device="cpu")
     write_variant(model, tmp_path / "set", notes="set")
-    assert read_model().fingerprint == model.bundle.fingerprint
+    assert read_model().manifest.general
     use_model(catalog.installed_folder() / "used")
     assert read_model().manifest.notes == "used"
     monkeypatch.setenv("STRUCTNOISE_MODEL", "set")
@@ -55,9 +56,9 @@ def test_what_merely_shares_a_name_does_not_shadow_the_model(model, make):
 
 
 def test_a_local_model_wins_when_named_but_never_becomes_the_default(model, tmp_path):
-    write_variant(model, tmp_path / "scmos", notes="local")
-    assert read_model("scmos").manifest.notes == "local"
-    assert read_model().fingerprint == model.bundle.fingerprint
+    write_variant(model, tmp_path / "general", notes="local")
+    assert read_model("general").manifest.notes == "local"
+    assert read_model().manifest.general
 
 
 def test_a_default_path_holds_in_any_folder_and_its_loss_is_an_error(model, tmp_path, monkeypatch):

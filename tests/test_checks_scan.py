@@ -166,7 +166,7 @@ def test_an_incomplete_reference_is_refused(model):
 
 
 def test_shot_noise_is_allowed_for_at_every_brightness(model, training, monkeypatch):
-    def flat_field(self, window, outputs):
+    def flat_field(self, window, outputs, **options):
         return {"estimate": np.full((1, 1, *window.shape), np.nanmean(window))}
 
     monkeypatch.setattr(Model, "encode", flat_field)

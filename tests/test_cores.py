@@ -22,6 +22,7 @@ SETTINGS = Settings(samples=7, save_samples=5)
 def three(monkeypatch):
     """A model with three workers, which shares out even these small planes."""
     monkeypatch.setattr(sampling, "_LEAST_SHARE", 1)
+    monkeypatch.setattr(sampling, "_LEAST_SAMPLES", 1)
     monkeypatch.setattr(sampling, "_CPU_PIECE", 80)
     monkeypatch.setattr(model_module, "_SMALL_WINDOW", 1)
     return load_model("scmos", device="cpu", threads=3)
@@ -33,14 +34,14 @@ def result(model, index, settings=SETTINGS, **named):
     return np.stack([piece.estimate.mean, piece.estimate.variance, *piece.estimate.samples])
 
 
-def test_threads_change_only_rounding_and_company_changes_nothing(three):
+def test_neither_threads_nor_company_change_a_bit(three):
     planes = [None, 0, 1, 2, 3, None]
     with ThreadPoolExecutor(6) as pool:
         together = list(pool.map(lambda index: result(three, index), planes))
     single = load_model("scmos", device="cpu", threads=1)
     for index, found in zip(planes, together, strict=True):
         assert np.array_equal(found, result(three, index))
-        assert np.abs(found - result(single, index)).max() < 1e-3
+        assert np.array_equal(found, result(single, index))
 
 
 def test_all_callers_together_use_the_workers_and_no_more(three, monkeypatch):

@@ -44,6 +44,11 @@ def test_a_device_gives_the_result_of_the_cpu(model, gpu, monkeypatch):
     assert [sampler.replaying for sampler in gpu.samplers.values()] == [True]
 
 
+def test_a_device_runs_the_general_model_too(gpu):
+    here, there = (load_model("general", device=device) for device in ("cpu", gpu.device))
+    assert_same(here, there, scan((70, 40)).T, Settings(samples=3, save_samples=2))
+
+
 @pytest.fixture
 def stand_in(monkeypatch):
     """The path of a GPU, with its graphs on the CPU, where a recording simply runs again."""

@@ -31,7 +31,7 @@ def imported_by(*arguments):
 def test_denoising_imports_nothing_of_training(tmp_path):
     rng = np.random.default_rng(0)
     tifffile.imwrite(tmp_path / "scan.tif", tissue(rng, (128, 128)) + scmos_noise(rng, (128, 128)))
-    modules = imported_by("denoise", tmp_path / "scan.tif", "--samples", "2")
+    modules = imported_by("denoise", tmp_path / "scan.tif", "--samples", "2", "--model", "general")
     assert (tmp_path / "scan.ome.zarr").is_dir()
     assert "onnxruntime" in modules
     assert not modules & {"torch", "onnx", "scipy", "structnoise_train"}

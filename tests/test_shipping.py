@@ -16,7 +16,8 @@ CPU = ("--device", "cpu")
 
 
 @pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
+def in_tmp_path(tmp_path, monkeypatch, own_home):
+    monkeypatch.delenv("STRUCTNOISE_MODEL")
     monkeypatch.chdir(tmp_path)
 
 

@@ -4,7 +4,8 @@ import tifffile
 
 from structnoise_infer.errors import InputError, OutputError, UsageError
 from structnoise_infer.images import open_images
-from structnoise_train.simulate import RECIPES, Recipe, simulate
+from structnoise_train.recipes import RECIPES
+from structnoise_train.simulate import simulate
 
 
 def clean_file(path, shape=(3, 64, 64)):
@@ -18,7 +19,8 @@ def read(made):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "mean", "sd"), [("scmos", 0, 1.044), ("ct", 0, 24.3), ("stripes", 0.25, 0.527)]
+    ("recipe", "mean", "sd"),
+    [("scmos", 0, 1.044), ("ct", 0, 24.3), ("stripes", 0.25, 0.527), ("gaussian", 0, 25), ("brown", 0, 25)],
 )
 def test_noise_has_the_recipes_moments(tmp_path, recipe, mean, sd):
     made = simulate([clean_file(tmp_path / "a.tif", (20, 64, 64))], recipe, tmp_path / "out")
@@ -28,8 +30,8 @@ def test_noise_has_the_recipes_moments(tmp_path, recipe, mean, sd):
         assert noise.mean() == pytest.approx(mean, abs=0.08 * sd)
         assert noise.std() == pytest.approx(sd, rel=0.05)
     assert not np.allclose(noisy[0] - truth[0], calibration[0], atol=1e-3)
-    scale = (truth.min(), truth.max()) if recipe == "ct" else (truth.mean(), truth.std())
-    assert scale == pytest.approx((0, 255 if recipe == "ct" else 1), abs=1e-3)
+    scale = (truth.min(), truth.max()) if sd > 2 else (truth.mean(), truth.std())
+    assert scale == pytest.approx((0, 255 if sd > 2 else 1), abs=1e-3)
 
 
 def test_streaks_run_along_rows_and_stripes_along_diagonals():
@@ -68,16 +70,16 @@ def test_nothing_is_overwritten(tmp_path):
 
 
 def test_a_failure_leaves_no_file(tmp_path, monkeypatch):
-    draws = iter(range(4))
+    source, write = clean_file(tmp_path / "a.tif"), tifffile.imwrite
 
-    def fails_late(rng, shape):
-        if next(draws, None) is None:
+    def fails_late(path, *arguments, **options):
+        if path.name == "second.tif":
             raise OSError("disk full")
-        return np.zeros(shape, np.float32)
+        write(path, *arguments, **options)
 
-    monkeypatch.setitem(RECIPES, "failing", Recipe("", fails_late, lambda planes: planes, 8))
+    monkeypatch.setattr(tifffile, "imwrite", fails_late)
     with pytest.raises(OutputError, match="disk full"):
-        simulate([clean_file(tmp_path / "a.tif")], "failing", tmp_path / "out")
+        simulate([source], "ct", tmp_path / "out")
     assert not list((tmp_path / "out").iterdir())
 
 
@@ -87,3 +89,21 @@ def test_bad_requests_are_refused(tmp_path):
         simulate([tmp_path / "flat.tif"], "mri", tmp_path)
     with pytest.raises(InputError, match="one value"):
         simulate([tmp_path / "flat.tif"], "ct", tmp_path)
+
+
+@pytest.mark.parametrize(("recipe", "changed"), [("bernoulli", 0.5), ("text", 0.26), ("impulse", 0.7)])
+def test_some_pixels_are_replaced_and_others_in_the_second_recording(tmp_path, recipe, changed):
+    made = simulate([clean_file(tmp_path / "a.tif", (5, 128, 128))], recipe, tmp_path / "out")
+    first, second, truth = (tifffile.imread(path) for path in (made.noisy, made.second, made.truth))
+    assert np.mean(first != truth) == pytest.approx(changed, abs=0.02)
+    assert np.mean((first != truth) & (second != truth)) == pytest.approx(changed**2, abs=0.03)
+    assert (made.calibration, made.mask is not None) == (None, recipe == "bernoulli")
+    if made.mask:
+        assert np.array_equal(second, np.where(tifffile.imread(made.mask), 0, truth))
+
+
+@pytest.mark.parametrize("recipe", ["poisson", "hdr", "kspace"])
+def test_recordings_are_right_on_average(recipe):
+    rng, clean = np.random.default_rng(0), np.outer(*[np.hanning(16)] * 2).astype(np.float32) * 200 + 20
+    recordings = np.array([RECIPES[recipe].corrupt(rng, clean) for _ in range(3000)])
+    assert np.abs(recordings.mean(0) / clean - 1).mean() < 0.05 < np.abs(recordings[0] / clean - 1).mean()

@@ -72,7 +72,7 @@ def test_cores_share_a_tile_if_memory_does_not_hold_one_for_each(options, monkey
     encode, shared = Model.encode, set()
 
     def noting(model, window, outputs, **more):
-        shared.update([more["alone"]] if "variance" in outputs else [])
+        shared.update([more["alone"]] if window.shape[1] == 160 else [])
         return encode(model, window, outputs, **more)
 
     monkeypatch.setattr(Model, "encode", noting)

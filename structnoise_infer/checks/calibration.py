@@ -66,6 +66,11 @@ def check(
         raise UsageError(f"{report}: the report would replace the history. Give them different names.")
     past = [] if history is None else read_history(Path(history))
     model = load_model(model, device="cpu")
+    if model.manifest.training.noise_nll is None:
+        raise UsageError(
+            f"{model.bundle.source}: this model has learned no detector's noise to compare frames with. Give "
+            "--model one that `train` made; `denoise` checks each scan with any model."
+        )
     reference = load_reference(model)
     norm, source = model.manifest.normalisation, model.manifest.training.noise_source
     if isinstance(calibration, np.ndarray):

@@ -10,7 +10,7 @@ import numpy as np
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.bundle import REFERENCE
 from structnoise_infer.checks.darks import Direct, Scored, measure_direct, measure_scored, usable
-from structnoise_infer.checks.residuals import CONTRASTS, measure_residuals
+from structnoise_infer.checks.residuals import CONTRASTS, LAGS, measure_residuals
 from structnoise_infer.checks.windows import MIN_SIDE, Window, read_windows, spread
 from structnoise_infer.errors import InputError, ModelError
 from structnoise_infer.images import from_array
@@ -75,15 +75,33 @@ def build_reference(
     return dict(_flatten(reference, ""))
 
 
-@functools.lru_cache(maxsize=8)
+def build_scan_reference(
+    model: Model, images: Sequence[Float32], noise: Sequence[Float32]
+) -> dict[str, Array]:
+    """Only the part that the fit check needs, for a model with no noise model. `noise` is standardised."""
+    covariance = Covariance.of(noise, max(map(max, LAGS)))
+    scans = _describe_scans(model, _windows(model, images, 2**19, 256), [], covariance)
+    return dict((*_flatten(scans, "scans"), *_flatten(covariance, "direct.covariance")))
+
+
 def load_reference(model: Model) -> Reference:
+    reference: Reference = _load(model, Reference, "")
+    return reference
+
+
+def load_scans(model: Model) -> tuple[Scans, Covariance]:
+    """What the fit check needs: the scans' statistics, and the darks' covariance."""
+    return _load(model, Scans, "scans"), _load(model, Covariance, "direct.covariance")
+
+
+@functools.lru_cache(maxsize=16)
+def _load(model: Model, kind: Any, name: str) -> Any:
     try:
-        reference: Reference = _restore(Reference, model.bundle.arrays(REFERENCE), "")
+        return _restore(kind, model.bundle.arrays(REFERENCE), name)
     except KeyError as error:
         raise ModelError(
             f"{model.bundle.source}: {REFERENCE} lacks {error}. Export the model again."
         ) from error
-    return reference
 
 
 def _windows(model: Model, planes: Sequence[Float32], pixels: int, most: int) -> list[Window]:

@@ -1,6 +1,7 @@
 """What is measured on a scan: its level, and what the one-pass estimate takes away from it."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +13,9 @@ from structnoise_infer.filling import fill
 from structnoise_infer.manifest import Normalisation
 from structnoise_infer.model import Model
 from structnoise_infer.noisestats import Covariance
+from structnoise_infer.sampling import denoise_window
+from structnoise_infer.settings import Settings
+from structnoise_infer.tiling import Tile, whole
 
 LAGS = ((1, 0), (0, 1), (4, 0), (0, 4), (1, 1), (1, -1))
 # Rows: the strength of the noise; its direction, at three lags; and how it grows with distance.
@@ -47,7 +51,9 @@ def measure_residuals(model: Model, windows: Sequence[Window], darks: Covariance
     windows = [window for window in windows if min(window.values.shape) >= MIN_SIDE and not window.flat]
     if not windows:
         return None
-    maps, estimates = zip(*(_differences(model, window, dark_variance) for window in windows), strict=True)
+    with ThreadPoolExecutor(model.workers) as pool:
+        found = pool.map(lambda window: _differences(model, window, dark_variance), windows)
+    maps, estimates = zip(*found, strict=True)
     blocks = Blocks.of(windows, maps)
     if not len(blocks.values):
         return None
@@ -69,8 +75,9 @@ def _differences(model: Model, window: Window, dark_variance: Array) -> tuple[Ar
     bad = outlying(norm, window) | np.isnan(seen)
     if bad.any():
         fill(seen, bad, model.interpolator, norm.limits)
-    height, width = seen.shape
-    estimate = model.encoder.fetch(model.encode(seen, ["estimate"])["estimate"])[0, 0, :height, :width]
+    estimate = denoise_window(
+        model, seen, Tile(whole(seen.shape), whole(seen.shape)), 0, Settings(fast=True)
+    ).mean
     signal = estimate + level
     residual = np.where(bad, np.nan, seen - estimate)
     differences = np.abs(residual - np.stack([shifted(residual, lag) for lag in LAGS]))

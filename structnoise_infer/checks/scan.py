@@ -7,16 +7,15 @@ import numpy as np
 
 from structnoise_infer.arrays import Array
 from structnoise_infer.checks.blocks import Blocks
-from structnoise_infer.checks.reference import Reference, Scans, load_reference
+from structnoise_infer.checks.reference import Scans, load_scans
 from structnoise_infer.checks.residuals import CONTRASTS, measure_residuals, outlying
 from structnoise_infer.checks.verdict import Verdict, worst
-from structnoise_infer.checks.windows import MIN_SIDE, Window, read_windows
+from structnoise_infer.checks.windows import MIN_PIXELS, TOO_FEW, Window, read_windows
 from structnoise_infer.images import Image
 from structnoise_infer.model import Model
 from structnoise_infer.noisestats import Covariance
 
 MAX_PIXELS = 300_000
-MIN_PIXELS = 512
 _MAX_WINDOWS = 64
 # By how much each of CONTRASTS may leave the trained span with unlimited data, as a logarithm.
 _TOLERANCE = np.array([0.17, 0.08, 0.08, 0.08, 0.08])
@@ -28,7 +27,6 @@ _LEVEL_MARGIN, _LEVEL_CHANCE = 0.5, 1.0
 # With a larger share of outlying pixels, those that are left no longer show the noise.
 _OUTLYING = 0.3
 _NOISE_FREE = np.log(0.25)
-_TOO_FEW = f"too few usable pixels (it takes {MIN_PIXELS}, in frames of at least {MIN_SIDE}×{MIN_SIDE})"
 
 
 def check_scan(
@@ -38,12 +36,15 @@ def check_scan(
 
     The same scan always gives the same verdict, from at most MAX_PIXELS of it.
     """
-    reference = load_reference(model)
+    scans, darks = load_scans(model)
     channels = range(image.channels) if channel is None else [channel]
     pixels, most = MAX_PIXELS // len(channels), _MAX_WINDOWS // len(channels)
     verdicts = [
         _judge(
-            model, reference, read_windows(model, [image], pixels=pixels, most=most, channel=n, origin=origin)
+            model,
+            scans,
+            darks,
+            read_windows(model, [image], pixels=pixels, most=most, channel=n, origin=origin),
         )
         for n in channels
     ]
@@ -64,8 +65,8 @@ def check_scan(
     return Verdict(status, tuple(problems), figures)
 
 
-def _judge(model: Model, reference: Reference, windows: Sequence[Window]) -> Verdict:
-    norm, scans = model.manifest.normalisation, reference.scans
+def _judge(model: Model, scans: Scans, darks: Covariance, windows: Sequence[Window]) -> Verdict:
+    norm = model.manifest.normalisation
     windows = [window for window in windows if np.isfinite(window.values).any()]
     if not windows:
         return Verdict("not checked", ("the pixels that were sampled are all NaN or infinite",), {})
@@ -78,7 +79,7 @@ def _judge(model: Model, reference: Reference, windows: Sequence[Window]) -> Ver
     level = float(np.median(values))
     lowest, middle, highest = scans.levels
     margin = _LEVEL_MARGIN + _LEVEL_CHANCE * (1 if values.size >= MIN_PIXELS else 4) / np.sqrt(len(windows))
-    median, low, high = (float(value * norm.scale + norm.offset) for value in (level, lowest, highest))
+    median, low, high = norm.expand(np.array([level, lowest, highest]) * norm.scale + norm.offset).tolist()
     figures = {"median": median, "trained_low": low, "trained_high": high}
     problems = []
     # Windows vote, since with one bright plane of two the overall median lies in the gap between them.
@@ -94,12 +95,12 @@ def _judge(model: Model, reference: Reference, windows: Sequence[Window]) -> Ver
         problems.append("many of its pixels are saturated or far outside the trained range (another gain?)")
         return Verdict("failed", tuple(problems), figures)
 
-    residuals = measure_residuals(model, windows, reference.direct.covariance)
+    residuals = measure_residuals(model, windows, darks)
     if residuals is None or residuals.blocks.pixels.sum() < MIN_PIXELS:
         return (
             Verdict("failed", tuple(problems), figures)
             if problems
-            else Verdict("not checked", (_TOO_FEW,), figures)
+            else Verdict("not checked", (TOO_FEW,), figures)
         )
     side = float(np.median([min(window.values.shape) for window in windows]))
     found = np.median(residuals.blocks.values, axis=0)
@@ -112,7 +113,7 @@ def _judge(model: Model, reference: Reference, windows: Sequence[Window]) -> Ver
         "pixels": float(residuals.blocks.pixels.sum()),
     }
     if excess.max() > 1:
-        problems.append(_explain(scans, found, excess, _is_turned(windows, reference.direct.covariance)))
+        problems.append(_explain(scans, found, excess, _is_turned(windows, darks)))
     return Verdict("failed" if problems else "passed", tuple(problems), figures)
 
 

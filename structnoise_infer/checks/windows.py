@@ -12,7 +12,8 @@ from structnoise_infer.images import Image
 from structnoise_infer.model import Model
 
 SIDE = 128
-MIN_SIDE = 16
+MIN_SIDE, MIN_PIXELS = 16, 512
+TOO_FEW = f"too few usable pixels (it takes {MIN_PIXELS}, in frames of at least {MIN_SIDE}×{MIN_SIDE})"
 _GOLDEN = 0.6180339887
 
 
@@ -49,13 +50,13 @@ def read_windows(
     for number, image in enumerate(images):
         pattern = model.pattern_for(image.shape, origin)
         share = (wanted - len(windows)) // (len(images) - number)
-        for index, box in _places(image, channel, share):
+        for index, box in places(image, channel, share, *map(_cells, image.shape[-2:])):
             raw = image.read(index, *box)
             saturated = raw >= (np.inf if image.saturation is None else image.saturation)
             values = model.standardise(raw, pattern, box) + np.float32(norm.level / norm.scale)
             values[np.isinf(values)] = np.nan
             frame = frames.setdefault((number, index), len(frames))
-            windows.append(Window(values, saturated, _is_flat(raw), frame, (box[0].start, box[1].start)))
+            windows.append(Window(values, saturated, is_flat(raw), frame, (box[0].start, box[1].start)))
     return windows
 
 
@@ -97,28 +98,28 @@ def _index(image: Image, channel: int | None, lengths: Sequence[int], number: in
     )
 
 
-def _places(
-    image: Image, channel: int | None, count: int
+def _cells(length: int) -> list[slice]:
+    parts = -(-length // SIDE)
+    return [slice(at * length // parts, (at + 1) * length // parts) for at in range(parts)]
+
+
+def places(
+    image: Image, channel: int | None, count: int, rows: Sequence[slice], columns: Sequence[slice]
 ) -> list[tuple[tuple[int, ...], tuple[slice, slice]]]:
-    """Planes and boxes, over as many different planes as `count` allows."""
+    """Planes and boxes of the grid `rows` × `columns`, over as many planes as `count` allows."""
     lengths = _lengths(image, channel)
-    grid = [-(-length // SIDE) for length in image.shape[-2:]]
-    planes, cells = prod(lengths), prod(grid)
+    planes, cells = prod(lengths), len(rows) * len(columns)
     # Golden-ratio steps scatter the cells, where equal shares could put them all in one column.
     step = next(n for n in range(round(_GOLDEN * cells), 2 * cells + 1) if gcd(n, cells) == 1)
-    places = []
+    found = []
     for n, chosen in enumerate(spread(planes * cells, count)):
         index = _index(image, channel, lengths, chosen // cells)
-        cell = divmod((cells // 2 + n * step) % cells, grid[1])
-        rows, columns = (
-            slice(at * length // parts, (at + 1) * length // parts)
-            for at, length, parts in zip(cell, image.shape[-2:], grid, strict=True)
-        )
-        places.append((index, (rows, columns)))
-    return places
+        row, column = divmod((cells // 2 + n * step) % cells, len(columns))
+        found.append((index, (rows[row], columns[column])))
+    return found
 
 
-def _is_flat(raw: Float32) -> bool:
+def is_flat(raw: Float32) -> bool:
     """Stray pixels, up to one in a hundred, do not count."""
     present = raw[np.isfinite(raw)]
     if present.size < 2:

@@ -9,7 +9,7 @@ import typer
 
 from structnoise_infer.cli import display, options, outcomes
 from structnoise_infer.errors import UsageError
-from structnoise_infer.settings import Settings
+from structnoise_infer.settings import DEFAULT_SAMPLES, Settings
 
 if TYPE_CHECKING:
     from structnoise_infer.jobs.job import Options, Outcome
@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 Samples = Annotated[
-    int | None, typer.Option(metavar="K", help=f"Posterior samples to average. Default: {Settings.samples}.")
+    int | None, typer.Option(metavar="K", help=f"Posterior samples to average. Default: {DEFAULT_SAMPLES}.")
+]
+Calibration = Annotated[
+    str | None,
+    typer.Option(metavar="DARKS", help="For the general model: a file of frames with no specimen."),
 ]
 Fast = Annotated[bool, typer.Option("--fast", help="Use the one-pass estimate, which draws no samples.")]
 SaveSamples = Annotated[int, typer.Option(metavar="N", help="Also keep the first N single samples.")]
@@ -47,6 +51,7 @@ ZarrVersion = Annotated[Literal["0.4", "0.5"], typer.Option(help="The OME-Zarr v
 def denoise(
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="Files, folders or globs.")],
     model: options.Model = None,
+    calibration: Calibration = None,
     samples: Samples = None,
     fast: Fast = False,
     out: Annotated[
@@ -87,6 +92,8 @@ def denoise(
         )
     if len(found) > 1:
         outcomes.summarise(found)
+    if any(map(outcomes.adapted, found)):
+        display.say(outcomes.TRAIN_YOUR_OWN)
     if json:
         display.print_json({"results": [outcomes.as_json(outcome) for outcome in found]})
     raise typer.Exit(min((outcome.error.exit_code for outcome in found if outcome.error), default=0))
@@ -96,6 +103,7 @@ def denoise(
 def watch(
     folder: Annotated[Path, typer.Argument(readable=False, help="The folder that the instrument writes to.")],
     model: options.Model = None,
+    calibration: Calibration = None,
     samples: Samples = None,
     fast: Fast = False,
     out: Annotated[
@@ -126,8 +134,14 @@ def watch(
 
     from structnoise_infer.jobs import watching
 
+    advised = False
+
     def report(outcome: "Outcome") -> None:
+        nonlocal advised
         outcomes.report(outcome)
+        if outcomes.adapted(outcome) and not advised:
+            display.say(outcomes.TRAIN_YOUR_OWN)
+            advised = True
         if json:
             typer.echo(msgspec.json.encode(outcomes.as_json(outcome)))
         if display.console().is_terminal:
@@ -143,8 +157,7 @@ def _prepare(flags: dict[str, Any]) -> "Options":
     if flags["fast"] and flags["samples"] is not None:
         raise UsageError("--fast draws no samples; give either --fast or --samples.")
     settings = Settings(
-        samples=Settings.samples if flags["samples"] is None else flags["samples"],
-        **{name: flags[name] for name in ("fast", "save_samples", "seed", "tile", "origin")},
+        **{name: flags[name] for name in ("samples", "fast", "save_samples", "seed", "tile", "origin")},
     )
     if flags["threads"]:
         os.environ["OPENBLAS_NUM_THREADS"] = str(flags["threads"])
@@ -154,6 +167,7 @@ def _prepare(flags: dict[str, Any]) -> "Options":
         lower_priority()
     return {
         "model": flags["model"],
+        "calibration": flags["calibration"],
         "settings": settings,
         "device": flags["device"],
         "threads": flags["threads"],

@@ -54,7 +54,7 @@ def show(model: AnyModel = None, json: Json = False) -> None:
     if json:
         print_json(found)
         return
-    manifest, norm, training = found.manifest, found.manifest.normalisation, found.manifest.training
+    manifest, training = found.manifest, found.manifest.training
     rows = {
         "name": found.name,
         "path": str(found.path),
@@ -63,10 +63,7 @@ def show(model: AnyModel = None, json: Json = False) -> None:
         "noise from": training.noise_origin,
         "training": f"{training.preset}, {training.steps} steps in {training.minutes:.1f} minutes "
         f"on {training.device}",
-        "offset removed": f"{norm.removed:.6g}",
-        "noise": f"sd {norm.scale:.6g}, gain {norm.gain:.4g}",
-        "trained range": f"{norm.low + norm.offset:.6g} to {norm.high + norm.offset:.6g}",
-        "fixed pattern": "×".join(map(str, found.pattern_shape or ())) or "none",
+        **manifest.detector_facts(found.pattern_shape),
         "made with": ", ".join(f"{name} {version}" for name, version in manifest.created_with.items()),
         "credit": manifest.credit,
         "notes": manifest.notes,

@@ -9,7 +9,7 @@ Model = Annotated[
     typer.Option(
         "--model",
         help="A model's name, folder or zip. Default: STRUCTNOISE_MODEL, then the one set by `models use`, "
-        "then the built-in one.",
+        "then `general`.",
     ),
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda[:N] or webgpu[:N].")]

@@ -10,6 +10,16 @@ if TYPE_CHECKING:
     from structnoise_infer.jobs.job import Outcome
     from structnoise_infer.results.record import Record
 
+TRAIN_YOUR_OWN = (
+    "A model trained on your detector will do better: "
+    "structnoise train SCANS --calibration DARKS --from general --minutes 3 --out NAME"
+)
+
+
+def adapted(outcome: "Outcome") -> bool:
+    """Whether a general model made the result."""
+    return outcome.record is not None and any(channel.adapted for channel in outcome.record.channels)
+
 
 def report(outcome: "Outcome") -> None:
     """One line for the outcome, and one for each thing that a user should know about its result."""
@@ -31,10 +41,14 @@ def report(outcome: "Outcome") -> None:
 
 
 def _notes(record: "Record") -> Iterator[str]:
+    if not record.variance:
+        yield "no variance: a model that was trained on pairs has no posterior"
     if record.channels_left_out:
         yield f"channels left out: {', '.join(map(str, record.channels_left_out))}"
     for channel in record.channels:
         where = f"channel {channel.index}: " if len(record.channels) > 1 else ""
+        if (sd := channel.fit.figures.get("noise_sd")) is not None:
+            yield f"{where}estimated noise: an sd of about {sd:.2g}"
         if channel.fit.status != "passed":
             yield f"warning: {where}{channel.fit.message}"
         if channel.missing_pixels:

@@ -18,7 +18,7 @@ def demo(
     device: Device = "auto",
     json: Json = False,
 ) -> None:
-    """Make up a striped scan and denoise it with the built-in model."""
+    """Make up a striped scan and denoise it with the general model."""
     from structnoise_infer.demo import run_demo
 
     found = run_demo(out, device=device)
@@ -27,7 +27,7 @@ def demo(
         f"a gain of {found.psnr_after - found.psnr_before:.1f} dB, on {found.device}."
     )
     say(f"  scan     {found.scan}\n  result   {found.result}\n  picture  {found.picture}")
-    say("The built-in model knows only this made-up detector. `structnoise train` learns yours.")
+    say("Try your own: structnoise denoise scan.tif. A model from `structnoise train` does better.")
     if json:
         print_json(found)
 

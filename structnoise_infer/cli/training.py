@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,7 +14,7 @@ from structnoise_infer.cli.display import print_json, progress, say
 from structnoise_infer.errors import StructnoiseError
 
 if TYPE_CHECKING:
-    from structnoise_train.training import Observer, Outcome
+    from structnoise_train.training import Outcome
 
 app = typer.Typer()
 
@@ -27,6 +27,8 @@ Noise = Annotated[
     ),
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda[:N].")]
+Credit = Annotated[str, typer.Option(help="Credit for the images, kept on the model's card.")]
+Notes = Annotated[str, typer.Option(help="The detector and its settings, kept on the model's card.")]
 ModelOut = Annotated[Path, typer.Option("--out", help="The model's folder.")]
 
 
@@ -43,6 +45,10 @@ def train(
     noise_model: Annotated[
         Path | None, typer.Option(help="A file from `train-noise`, in their place.")
     ] = None,
+    start: Annotated[
+        str | None,
+        typer.Option("--from", metavar="MODEL", help="Begin with a general model, such as `general`."),
+    ] = None,
     flats: Annotated[list[str] | None, typer.Option(help="Evenly lit frames that give the gain.")] = None,
     gain: Annotated[
         float | None, typer.Option(help="Noise variance per unit of signal. Default: found from the images.")
@@ -58,8 +64,8 @@ def train(
     axes: options.Axes = None,
     seed: options.Seed = 0,
     device: Device = "auto",
-    credit: Annotated[str, typer.Option(help="Credit for the images, kept on the model's card.")] = "",
-    notes: Annotated[str, typer.Option(help="The detector and its settings, kept on the model's card.")] = "",
+    credit: Credit = "",
+    notes: Notes = "",
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
@@ -67,30 +73,55 @@ def train(
 
     With no darks, repeats or noise model, the noise is found in the images, and must run along one axis.
     """
-    started = time.monotonic()
-    _require_extra("torch", "onnxscript", "scipy")
-    from structnoise_train import training
-    from structnoise_train.config import configure
-
-    with _observing(minutes) as observer:
+    with _training(locals()) as (training, shared):
         outcome = training.train(
             noisy,
-            out=out,
             calibration=calibration or (),
             repeats=repeats or (),
             noise_model=noise_model,
+            start=start,
             flats=flats or (),
             gain=gain,
-            minutes=_less_start_up(minutes, started),
-            config=configure(preset, noise=noise, method=method),
-            channel=channel,
-            axes=axes,
-            seed=seed,
-            device=device,
-            credit=credit,
-            notes=notes,
-            overwrite=overwrite,
-            observer=observer,
+            **shared,
+        )
+    _show(outcome, json)
+
+
+@app.command()
+def train_pairs(
+    inputs: Annotated[
+        str, typer.Argument(help="Noisy images, or repeats of one scene: a file, folder or glob.")
+    ],
+    out: ModelOut,
+    targets: Annotated[
+        str | None, typer.Argument(help="The same scenes again, noisy or clean, in the same order.")
+    ] = None,
+    loss: Annotated[
+        str,
+        typer.Option(help="l2 (noise of mean 0), l1 (outliers), l0 (mostly outliers) or hdr (long tails)."),
+    ] = "l2",
+    mask: Annotated[
+        str | None, typer.Option(help="An image that is not 0 where a target lacks a pixel.")
+    ] = None,
+    kspace: Annotated[
+        bool,
+        typer.Option("--kspace", help="The inputs are undersampled MRI; keep their measured frequencies."),
+    ] = False,
+    minutes: Minutes = 30,
+    preset: Preset = "compact",
+    channel: options.Channel = None,
+    axes: options.Axes = None,
+    seed: options.Seed = 0,
+    device: Device = "auto",
+    credit: Credit = "",
+    notes: Notes = "",
+    overwrite: options.Overwrite = False,
+    json: options.Json = False,
+) -> None:
+    """Train from two recordings of each scene (Noise2Noise). The model gives no variance."""
+    with _training(locals()) as (training, shared):
+        outcome = training.train_pairs(
+            inputs, targets or (), loss=loss, mask=mask or (), kspace=kspace, **shared
         )
     _show(outcome, json)
 
@@ -115,25 +146,10 @@ def train_noise(
     json: options.Json = False,
 ) -> None:
     """Learn the noise alone, to share between several denoisers."""
-    started = time.monotonic()
-    _require_extra("torch", "onnxscript", "scipy")
-    from structnoise_train import training
-    from structnoise_train.config import configure
-
-    with _observing(minutes) as observer:
-        nll = training.train_noise(
-            calibration,
-            out=out,
-            repeats=repeats,
-            minutes=_less_start_up(minutes, started),
-            config=configure(preset, noise=noise),
-            channel=channel,
-            axes=axes,
-            seed=seed,
-            device=device,
-            overwrite=overwrite,
-            observer=observer,
-        )
+    with _training(locals()) as (training, shared):
+        nll = training.train_noise(calibration, repeats=repeats, **shared)
+    if not _leads():
+        return
     say(f"Wrote {out}. Held-out NLL: {nll:.3f} nats per standardised pixel.")
     if json:
         print_json({"noise_model": out, "noise_nll": nll})
@@ -157,22 +173,28 @@ def export(
 @app.command()
 def simulate(
     clean: Annotated[list[str], typer.Argument(help="Clean images: files, folders or globs.")],
-    recipe: Annotated[str, typer.Option(help="The noise: scmos, ct or stripes.")],
-    out: Annotated[Path, typer.Option(help="The folder for noisy.tif, truth.tif and calibration.tif.")],
+    recipe: Annotated[
+        str,
+        typer.Option(
+            help="scmos, ct, stripes, gaussian, brown, poisson, bernoulli, text, impulse, hdr or kspace."
+        ),
+    ],
+    out: Annotated[Path, typer.Option(help="The folder for noisy.tif, second.tif, truth.tif and the rest.")],
     size: Annotated[int | None, typer.Option(help="Cut the images into squares of this side.")] = None,
     calibration_frames: Annotated[int, typer.Option(help="How many frames of noise alone.")] = 64,
     axes: options.Axes = None,
     seed: options.Seed = 0,
     json: options.Json = False,
 ) -> None:
-    """Add one of the paper's kinds of noise to clean images."""
-    _require_extra("scipy")
+    """Add a known kind of noise to clean images."""
+    _require_extra("scipy", "PIL")
     from structnoise_train import simulate as library
 
     made = library.simulate(
         clean, recipe, out, seed=seed, calibration_frames=calibration_frames, size=size, axes=axes
     )
-    say(f"Wrote noisy.tif, truth.tif and calibration.tif in {out}.")
+    written = (made.noisy, made.second, made.truth, made.calibration, made.mask)
+    say(f"Wrote {', '.join(path.name for path in written if path)} in {out}.")
     if json:
         print_json(made)
 
@@ -206,15 +228,23 @@ def _require_extra(*modules: str) -> None:
         )
 
 
-def _less_start_up(minutes: float, started: float) -> float:
-    """Importing torch counts against the time too. A value out of range stays as it is, to be refused."""
-    return max(minutes - (time.monotonic() - started) / 60, minutes / 2) if minutes > 0 else minutes
-
-
 @contextmanager
-def _observing(minutes: float) -> Iterator["Observer"]:
-    from structnoise_train.training import Observer
+def _training(flags: dict[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """The library, and the arguments that its training functions share, under a progress bar."""
+    started, minutes = time.monotonic(), flags["minutes"]
+    _require_extra("torch", "onnxscript", "scipy")
+    from structnoise_train import training
+    from structnoise_train.config import configure
 
+    names = ("out", "channel", "axes", "seed", "device", "overwrite", "credit", "notes")
+    shared = {name: flags[name] for name in names if name in flags}
+    shared["config"] = configure(
+        flags["preset"], **{name: flags[name] for name in ("noise", "method") if name in flags}
+    )
+    # Importing torch counts against the time too. A value out of range stays as it is, to be refused.
+    shared["minutes"] = (
+        max(minutes - (time.monotonic() - started) / 60, minutes / 2) if minutes > 0 else minutes
+    )
     with progress() as show:
 
         def advance(stage: str, done: float) -> None:
@@ -222,14 +252,24 @@ def _observing(minutes: float) -> Iterator["Observer"]:
             show(f"{stage}, {left // 60}:{left % 60:02} left", min(done, 1))
 
         try:
-            yield Observer(advance, say)
+            yield training, shared | {"observer": training.Observer(advance, say)}
         except KeyboardInterrupt:
             say("Stopped. Repeat the command to resume.")
             raise
 
 
+def _leads() -> bool:
+    """Under torchrun, only one process reports."""
+    from structnoise_train import team
+
+    return team.rank() == 0
+
+
 def _show(outcome: "Outcome", json: bool) -> None:
-    say(f"Wrote {outcome.model}. Held-out NLL of the noise: {outcome.manifest.training.noise_nll:.3f} nats.")
+    if not _leads():
+        return
+    nll = outcome.manifest.training.noise_nll
+    say(f"Wrote {outcome.model}." + ("" if nll is None else f" Held-out NLL of the noise: {nll:.3f} nats."))
     for concern in outcome.concerns:
         say(f"warning: {concern}")
     say(f"Look at {outcome.report} before you trust it.")

@@ -13,12 +13,12 @@ from typing import Any, TypeVar
 from distributed import Client, KilledWorker, Reschedule, WorkerPlugin, get_worker
 from distributed.comm.addressing import resolve_address
 
-from structnoise_infer.errors import UsageError
+from structnoise_infer.errors import UsageError, WorkerError
 from structnoise_infer.images import Image
 from structnoise_infer.jobs.hosting import Host
 from structnoise_infer.jobs.job import Job, label
 from structnoise_infer.jobs.recording import VERSIONS
-from structnoise_infer.jobs.remote import Post, WorkerError, unpack
+from structnoise_infer.jobs.remote import Post, unpack
 from structnoise_infer.jobs.threads import POLL_SECONDS, Budget, Halt, Halted
 from structnoise_infer.jobs.worker import RESULT_BYTES, Task
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from structnoise_infer.bundle import Bundle
-from structnoise_infer.errors import DeviceError, InputError, MismatchError, StructnoiseError
+from structnoise_infer.errors import DeviceError, InputError, MismatchError, StructnoiseError, WorkerError
 from structnoise_infer.images import Image, open_images
-from structnoise_infer.jobs.remote import Parcel, Ticket, WorkerError, signature
+from structnoise_infer.jobs.remote import Parcel, Ticket, signature
 from structnoise_infer.jobs.threads import Halt
 from structnoise_infer.jobs.worker import Slot, Worker
 from structnoise_infer.model import Model

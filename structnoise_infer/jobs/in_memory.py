@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from structnoise_infer.arrays import Float32
+from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.checks.verdict import Verdict, worst
 from structnoise_infer.images import from_array
 from structnoise_infer.jobs.job import Job, ModelChoice
@@ -16,6 +16,7 @@ from structnoise_infer.jobs.recording import name_devices
 from structnoise_infer.jobs.tasks import CheckFit, Compute, Plan, computing
 from structnoise_infer.jobs.threads import Halt, in_order
 from structnoise_infer.jobs.worker import Worker
+from structnoise_infer.paths import PathLike
 from structnoise_infer.results.layout import Block
 from structnoise_infer.settings import Settings
 
@@ -25,10 +26,11 @@ class Denoised:
     """`mean` and `variance` have the input's shape and axis order; `samples` has one more axis in front.
 
     `verdicts` and `offsets` (the detector offset that was removed) have an entry for each channel.
+    A model that was trained on pairs gives no variance.
     """
 
     mean: Float32
-    variance: Float32
+    variance: Float32 | None
     samples: Float32 | None
     verdicts: tuple[Verdict, ...]
     offsets: tuple[float, ...]
@@ -46,6 +48,7 @@ def denoise(
     array: ArrayLike,
     *,
     model: ModelChoice = None,
+    calibration: PathLike | Array | None = None,
     settings: Settings | None = None,
     axes: str | None = None,
     channel_models: Mapping[int, ModelChoice] | None = None,
@@ -57,11 +60,13 @@ def denoise(
 
     Without `axes`, 2 to 5 dimensions are YX, ZYX, TZYX and TCZYX, and a last axis of 3 or 4 is colour.
     Every channel is denoised: with its entry in `channel_models`, or else with `model`.
+    A general model takes dark frames as `calibration`.
     Raises MismatchError if the data does not fit the model, unless `allow_mismatch` is set.
     """
     image = from_array(array, axes=axes)
     job = Job(
         model=model,
+        calibration=calibration,
         settings=settings or Settings(),
         channels={**dict.fromkeys(range(image.channels)), **(channel_models or {})},
         allow_mismatch=allow_mismatch,
@@ -69,28 +74,28 @@ def denoise(
         threads=threads,
     )
     bundles, halt = job.bundles_for(image), Halt()
-    plan = Plan.of(image, tuple(bundles), job.settings)
-    mean, variance = np.empty(image.shape, np.float32), np.empty(image.shape, np.float32)
+    plan = Plan.of(job, image)
+    moments = [np.empty(image.shape, np.float32) for _ in range(1 + job.has_variance)]
     samples = np.empty((job.settings.save_samples, *image.shape), np.float32)
 
     def fill(number: int, block: Block) -> tuple[int, int]:
-        with computing(worker, Compute(plan, block), checked.ready.get(number), image, halt) as found:
-            for whole, values in zip((mean, variance, *samples), found.values, strict=True):
+        with computing(worker, Compute(checked.plan, block), checked.ready.get(number), image, halt) as found:
+            for whole, values in zip((*moments, *samples), found.values, strict=True):
                 for plane, part in zip(block.planes, values, strict=True):
                     whole[plane][block.box] = part
             return found.missing, found.outlying
 
     with closing(Worker(job.models)) as worker, ThreadPoolExecutor(worker.width) as pool:
-        with worker.running(CheckFit(plan, allow_mismatch), image, halt) as checked:
+        with worker.running(CheckFit(plan, allow_mismatch, job.darks), image, halt) as checked:
             blocks = enumerate(plan.layout.blocks(job.settings.tile))
         with in_order((pool.submit(fill, *block) for block in blocks), 2 * worker.width, halt) as counts:
             missing, outlying = map(sum, zip(*counts, strict=True))
     return Denoised(
-        image.restore_order(mean),
-        image.restore_order(variance),
+        image.restore_order(moments[0]),
+        image.restore_order(moments[1]) if job.has_variance else None,
         image.restore_order(samples) if len(samples) else None,
         tuple(checked.verdicts.values()),
-        tuple(bundle.manifest.normalisation.removed for bundle in bundles.values()),
+        tuple(checked.offset_removed(*one) for one in bundles.items()),
         missing,
         outlying,
         device=name_devices(job.devices.values()),

@@ -2,10 +2,12 @@
 
 import traceback
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias, TypedDict, get_args
 
+from structnoise_infer.adaptive.calibration import Calibration
+from structnoise_infer.arrays import Array
 from structnoise_infer.bundle import Bundle
 from structnoise_infer.catalog import load_model, read_model
 from structnoise_infer.errors import InputError, MismatchError, StructnoiseError, UsageError
@@ -30,6 +32,7 @@ class Options(TypedDict, total=False):
     """
 
     model: ModelChoice
+    calibration: PathLike | Array | None
     settings: Settings
     device: str
     threads: int
@@ -69,6 +72,7 @@ class Job:
     """Checked options. Every model is read once, and loaded into `models` unless other processes run it."""
 
     model: ModelChoice = None
+    calibration: PathLike | Array | None = None
     settings: Settings = field(default_factory=Settings)
     device: str = "auto"
     threads: int = 0
@@ -111,6 +115,15 @@ class Job:
             slot: choice.device if isinstance(choice, Model) else self.device
             for slot, choice in choices.items()
         }
+        self.has_variance = self._has_variance()
+        if not self.has_variance:
+            self.settings = replace(self.settings, fast=True)
+        if self.calibration is not None and not all(one.manifest.general for one in self.bundles.values()):
+            raise UsageError(
+                "--calibration is for a general model; a trained one knows its noise. Test dark frames "
+                "against it with `structnoise check`."
+            )
+        self.darks = None if self.calibration is None else Calibration.read(self.calibration)
 
     def bundles_for(self, image: Image) -> dict[int, Bundle]:
         """The model of each chosen channel, in the input's order."""
@@ -121,6 +134,19 @@ class Job:
         if max(chosen) >= count:
             raise InputError(f"{label(image)}: has no channel {max(chosen)}; it has {count}, counted from 0.")
         return chosen
+
+    def _has_variance(self) -> bool:
+        lacking = [one.source for one in self.bundles.values() if one.manifest.blend is None]
+        if lacking and (self.settings.samples or self.settings.save_samples):
+            raise UsageError(
+                f"{lacking[0]}: was trained on pairs, so it has no posterior to draw samples from. Leave out "
+                "--samples and --save-samples."
+            )
+        if 0 < len(lacking) < len(self.bundles):
+            raise UsageError(
+                f"{lacking[0]}: gives no variance, and other models do. Denoise its channel apart."
+            )
+        return not lacking
 
     def _choices(self) -> dict[Slot, ModelChoice]:
         if self.channels is None:

@@ -9,13 +9,12 @@ from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
 
-from structnoise_infer.errors import StructnoiseError, UsageError
+from structnoise_infer.errors import StructnoiseError, UsageError, WorkerError
 from structnoise_infer.images import Image, open_images
 from structnoise_infer.jobs.changes import other_files, stamp
 from structnoise_infer.jobs.job import Job, Outcome
 from structnoise_infer.jobs.naming import Names
 from structnoise_infer.jobs.processes import Processes
-from structnoise_infer.jobs.remote import WorkerError
 from structnoise_infer.jobs.series import denoise_series
 from structnoise_infer.jobs.streaming import Lane
 from structnoise_infer.jobs.threads import Halt, outcome_of

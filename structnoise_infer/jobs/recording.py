@@ -9,10 +9,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from structnoise_infer import runtime
+from structnoise_infer.bundle import Bundle
 from structnoise_infer.checks.verdict import Verdict, worst
 from structnoise_infer.images import Image, fingerprint
 from structnoise_infer.jobs.job import Job
 from structnoise_infer.jobs.streaming import Tally
+from structnoise_infer.jobs.tasks import Checked
 from structnoise_infer.jobs.threads import Halt
 from structnoise_infer.paths import printable
 from structnoise_infer.results.record import Channel, Fit, Record, Source
@@ -34,6 +36,7 @@ def wanted_record(job: Job, image: Image, halt: Halt) -> Record:
             model_sha256=bundle.fingerprint,
             offset_removed=bundle.manifest.normalisation.removed,
             fit=_PENDING,
+            adapted=bundle.manifest.general,
         )
         for index, bundle in bundles.items()
     )
@@ -49,22 +52,27 @@ def wanted_record(job: Job, image: Image, halt: Halt) -> Record:
         fit=_PENDING.status,
         channels=channels,
         channels_left_out=tuple(index for index in range(image.channels) if index not in bundles),
+        variance=job.has_variance,
+        calibration=(printable(job.darks.source), job.darks.sha256) if job.darks else None,
     )
 
 
-def final_record(wanted: Record, verdicts: Mapping[int, Verdict], tallies: Sequence[Tally]) -> Record:
+def final_record(
+    wanted: Record, checked: Checked, bundles: Mapping[int, Bundle], tallies: Sequence[Tally]
+) -> Record:
     """With the fit check, the pixel counts, and the devices that really ran."""
     channels = tuple(
         replace(
             channel,
-            fit=_fit(verdicts[channel.index]),
+            offset_removed=checked.offset_removed(channel.index, bundles[channel.index]),
+            fit=_fit(checked.verdicts[channel.index]),
             missing_pixels=tally.missing,
             outlying_pixels=tally.outlying,
         )
         for channel, tally in zip(wanted.channels, tallies, strict=True)
     )
     device = name_devices(device for tally in tallies for device in tally.devices)
-    return replace(wanted, device=device, fit=worst(verdicts.values()).status, channels=channels)
+    return replace(wanted, device=device, fit=worst(checked.verdicts.values()).status, channels=channels)
 
 
 def name_devices(devices: Iterable[str]) -> str:

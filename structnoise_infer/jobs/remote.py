@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from structnoise_infer import manifest as schema
-from structnoise_infer.bundle import Bundle
+from structnoise_infer.bundle import Bundle, hashes_of
 from structnoise_infer.checks.windows import spread
 from structnoise_infer.errors import ModelError, StructnoiseError
 from structnoise_infer.images import Image
@@ -20,10 +20,6 @@ from structnoise_infer.jobs.worker import Task
 
 T = TypeVar("T")
 _SAMPLED_FILES, _PIECES, _PIECE_BYTES = 8, 64, 2**16
-
-
-class WorkerError(StructnoiseError):
-    """A cluster cannot be reached, or a worker cannot do what this process would."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +33,8 @@ class Parcel:
     device: str
 
     def verified(self) -> Bundle:
-        bundle = Bundle.seal(schema.decode(self.manifest, self.source), self.files, self.source)
-        if bundle.fingerprint != self.fingerprint:
+        bundle = Bundle(schema.decode(self.manifest, self.source), self.files, self.source, self.manifest)
+        if bundle.fingerprint != self.fingerprint or hashes_of(self.files) != bundle.manifest.files:
             raise ModelError(f"{self.source}: the model arrived damaged. Run the command again.")
         return bundle
 
@@ -58,9 +54,7 @@ class Post:
 
     def __init__(self, job: Job) -> None:
         parcels = {
-            slot: Parcel(
-                schema.encode(one.manifest), one.files, one.source, one.fingerprint, job.devices[slot]
-            )
+            slot: Parcel(one.text, one.files, one.source, one.fingerprint, job.devices[slot])
             for slot, one in job.bundles.items()
         }
         self.brief = pickle.dumps(parcels)

@@ -32,7 +32,7 @@ def denoise_series(
     `unchanged` tells whether the input is still as it was before it was opened.
     """
     lane.progress(label(image), 0)
-    plan = Plan.of(image, tuple(job.bundles_for(image)), job.settings)
+    plan = Plan.of(job, image)
     with ThreadPoolExecutor(1, "structnoise-hash") as hasher, ExitStack() as stack, writing(target):
         stack.callback(lane.halt.set)
         # Only a comparison with earlier work waits for the input's hash.
@@ -43,10 +43,12 @@ def denoise_series(
         with draft.locked(lambda: lane.progress(f"{target}: waiting for another process that writes it", 0)):
             if finished := _finished(job, target, wanted):
                 return finished, False
-            with lane.crew.running(CheckFit(plan, job.allow_mismatch), image, lane.halt) as checked:
+            with lane.crew.running(
+                CheckFit(plan, job.allow_mismatch, job.darks), image, lane.halt
+            ) as checked:
                 lane.halt.check()
             try:
-                record = _write(job, lane, image, plan, draft, checked, wanted)
+                record = _write(job, lane, image, draft, checked, wanted)
                 if not unchanged():
                     raise InputError(f"{label(image)}: changed while it was read. Wait until it is written.")
                 # Hours may have passed, so look again at what would be replaced.
@@ -104,10 +106,10 @@ def _has_grown(old: Source, new: Source) -> bool:
 
 
 def _write(
-    job: Job, lane: Lane, image: Image, plan: Plan, draft: Draft, checked: Checked, wanted: Future[Record]
+    job: Job, lane: Lane, image: Image, draft: Draft, checked: Checked, wanted: Future[Record]
 ) -> Record:
     """Complete the draft, and return its record."""
-    layout = plan.layout
+    plan, layout = checked.plan, checked.plan.layout
     store = Store(draft.store, layout, job.zarr_version, lane.halt.check)
     done = draft.resume()
     needed = layout.nbytes - draft.saved_bytes + (tiff_bytes(layout) if job.format == "tiff" else 0)
@@ -115,10 +117,12 @@ def _write(
 
     tallies = fill_store(lane, image, plan, store, draft, done, checked.ready)
     draft.flush()
-    record = final_record(wanted.result(), checked.verdicts, tallies)
+    record = final_record(wanted.result(), checked, job.bundles_for(image), tallies)
     if job.format == "tiff":
         write_tiff(draft.tiff, store, image, record)
     else:
+        if plan.adaptations:
+            store.write_noise({index: one.noise_spectrum for index, one in plan.adaptations.items()})
         means, variances = ([tally.range_of(n) for tally in tallies] for n in range(2))
         describe(store, image, record, means, variances)
     return record

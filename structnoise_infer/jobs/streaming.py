@@ -33,7 +33,7 @@ class Lane:
 
 @dataclass
 class Tally:
-    """What the blocks of one channel add up to. `bounds` are the mean's, then the variance's."""
+    """What the blocks of one channel add up to. `bounds` are the mean's, then any variance's."""
 
     missing: int = 0
     outlying: int = 0
@@ -45,11 +45,11 @@ class Tally:
         self.outlying += entry.outlying
         self.devices.add(entry.device)
         if entry.ranges:
-            pairs = zip(self.bounds, entry.ranges, strict=True)
+            pairs = zip(self.bounds, entry.ranges, strict=False)
             self.bounds = tuple((min(old[0], new[0]), max(old[1], new[1])) for old, new in pairs)
 
     def range_of(self, image: int) -> tuple[float, float]:
-        low, high = self.bounds[image]
+        low, high = self.bounds[min(image, len(self.bounds) - 1)]
         return (low, high) if low <= high else (0.0, 1.0)
 
 

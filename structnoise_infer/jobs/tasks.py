@@ -2,19 +2,22 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from math import prod
 
 import numpy as np
 
+from structnoise_infer.adaptive.adapting import Adaptation, Sample, adapt
+from structnoise_infer.adaptive.calibration import Calibration
 from structnoise_infer.arrays import Float32
+from structnoise_infer.bundle import Bundle
 from structnoise_infer.checks import Verdict, check_scan
 from structnoise_infer.checks.scan import MAX_PIXELS
 from structnoise_infer.checks.windows import SIDE
 from structnoise_infer.errors import MismatchError
 from structnoise_infer.images import Image
-from structnoise_infer.jobs.job import label
+from structnoise_infer.jobs.job import Job, label
 from structnoise_infer.jobs.threads import Halt
 from structnoise_infer.jobs.views import Remembering, Wide
 from structnoise_infer.jobs.worker import NETWORK_BYTES, Crew, Worker
@@ -30,16 +33,25 @@ _FAST_BYTES, _SAMPLED_BYTES, _CHECK_BYTES = 160, 320, 100
 
 @dataclass(frozen=True)
 class Plan:
-    """What every task of one image needs. `channels` are the input's, in the result's order."""
+    """What every task of one image needs. `channels` are the input's, in the result's order.
+
+    The fit check finds the `adaptations`, for the channels that a general model serves.
+    """
 
     layout: Layout
     channels: tuple[int, ...]
     settings: Settings
+    adaptations: Mapping[int, Adaptation] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, image: Image, channels: tuple[int, ...], settings: Settings) -> "Plan":
+    def of(cls, job: Job, image: Image) -> "Plan":
+        channels = tuple(job.bundles_for(image))
         shape = (len(channels) if a == "C" else n for a, n in zip(image.axes, image.shape, strict=True))
-        return cls(Layout(image.axes, tuple(shape), settings.save_samples), channels, settings)
+        return cls(
+            Layout(image.axes, tuple(shape), job.settings.save_samples, job.has_variance),
+            channels,
+            job.settings,
+        )
 
     def channel(self, block: Block) -> int:
         return self.channels[self.layout.channel(block.planes[0])]
@@ -68,7 +80,11 @@ class Compute:
         return 2 * 4 * len(self.plan.layout.images) * self.block.pixels
 
     def run(self, worker: Worker, image: Image, halt: Halt) -> Computed:
-        return self.run_with(worker.model(self.plan.channel(self.block)), worker, image, halt)
+        channel = self.plan.channel(self.block)
+        model = worker.model(channel)
+        if adaptation := self.plan.adaptations.get(channel):
+            model = model.adapted(adaptation.normalisation, adaptation.spectra)
+        return self.run_with(model, worker, image, halt)
 
     def run_with(self, model: Model, worker: Worker, image: Image, halt: Halt) -> Computed:
         layout, settings, block = self.plan.layout, self.plan.settings, self.block
@@ -86,7 +102,9 @@ class Compute:
             missing = outlying = 0
             for piece in denoise_plane(model, image, index, settings, box, poll=halt.check):
                 target = values[:, depth, *within(piece.box, block.box)]
-                target[0], target[1] = piece.estimate.mean, piece.estimate.variance
+                target[0] = piece.estimate.mean
+                if piece.estimate.variance is not None:
+                    target[1] = piece.estimate.variance
                 if piece.estimate.samples is not None:
                     target[2:] = piece.estimate.samples
                 missing, outlying = missing + piece.missing, outlying + piece.outlying
@@ -109,8 +127,12 @@ def computing(
 class Checked:
     """Each channel's verdict, and by their numbers the blocks that the check has computed on its way."""
 
+    plan: Plan
     verdicts: Mapping[int, Verdict]
     ready: Mapping[int, Computed]
+
+    def offset_removed(self, channel: int, bundle: Bundle) -> float:
+        return (self.plan.adaptations.get(channel) or bundle.manifest).normalisation.removed
 
 
 @dataclass(frozen=True)
@@ -119,30 +141,44 @@ class CheckFit:
 
     plan: Plan
     allow_mismatch: bool
+    calibration: Calibration | None
 
     @property
     def nbytes(self) -> int:
-        return _CHECK_BYTES * min(MAX_PIXELS, prod(self.plan.layout.shape))
+        return _CHECK_BYTES * min(4 * MAX_PIXELS, prod(self.plan.layout.shape))
 
     def run(self, worker: Worker, image: Image, halt: Halt) -> Checked:
-        layout, settings = self.plan.layout, self.plan.settings
-        # The check would encode every plane of such an image whole, which is all that --fast does.
-        small = settings.fast and max(layout.shape[-2:]) <= SIDE and prod(layout.shape) <= MAX_PIXELS
-        blocks = list(enumerate(layout.blocks(settings.tile))) if small else []
-        verdicts, ready = {}, {}
+        verdicts, adaptations = {}, {}
+        ready: dict[int, Computed] = {}
         for index in self.plan.channels:
-            model = Remembering(worker.model(index))
             where = label(image) + (f", channel {index}" if image.channels > 1 else "")
-            try:
-                model.pattern_for(image.shape, settings.origin)
-            except MismatchError as error:
-                raise MismatchError(f"{where}: {error}") from error
-            for number, block in blocks:
-                if self.plan.channel(block) == index:
-                    ready[number] = Compute(self.plan, block).run_with(model, worker, image, halt)
-            model.start_recalling()
-            channel = index if "C" in image.axes else None
-            verdict = verdicts[index] = check_scan(model, image, channel=channel, origin=settings.origin)
+            if worker.model(index).needs_adapting:
+                darks = (
+                    self.calibration.for_channel(index, image, len(self.plan.channels))
+                    if self.calibration
+                    else None
+                )
+                adaptations[index] = adapt(worker.model(index), Sample.of(image, index), darks)
+                verdict = adaptations[index].verdict
+            else:
+                try:
+                    worker.model(index).pattern_for(image.shape, self.plan.settings.origin)
+                except MismatchError as error:
+                    raise MismatchError(f"{where}: {error}") from error
+                verdict = self._compare(worker, image, index, ready, halt)
             if verdict.status == "failed" and not self.allow_mismatch:
                 raise MismatchError(f"{where}: {verdict.message} --allow-mismatch gives a marked result.")
-        return Checked(verdicts, ready)
+            verdicts[index] = verdict
+        return Checked(replace(self.plan, adaptations=adaptations), verdicts, ready)
+
+    def _compare(
+        self, worker: Worker, image: Image, index: int, ready: dict[int, Computed], halt: Halt
+    ) -> Verdict:
+        layout, settings, model = self.plan.layout, self.plan.settings, Remembering(worker.model(index))
+        # The check would encode every plane of such an image whole, which is all that --fast does.
+        if settings.fast and max(layout.shape[-2:]) <= SIDE and prod(layout.shape) <= MAX_PIXELS:
+            for number, block in enumerate(layout.blocks(settings.tile)):
+                if self.plan.channel(block) == index:
+                    ready[number] = Compute(self.plan, block).run_with(model, worker, image, halt)
+        model.start_recalling()
+        return check_scan(model, image, channel=index if "C" in image.axes else None, origin=settings.origin)

@@ -13,7 +13,9 @@ from structnoise_infer.errors import InputError, OutputError
 from structnoise_infer.images.guard import guarded, without_warnings
 from structnoise_infer.results.record import KEY, Record
 
-_OWN_ENTRY = re.compile(r"\d+|variance|samples|zarr\.json|\.z\w+|\._.*|\.DS_Store|Thumbs\.db|desktop\.ini")
+_OWN_ENTRY = re.compile(
+    r"\d+|variance|samples|noise|zarr\.json|\.z\w+|\._.*|\.DS_Store|Thumbs\.db|desktop\.ini"
+)
 
 
 def read_record(path: Path) -> Record | None:

@@ -33,11 +33,16 @@ class Layout:
     axes: str
     shape: tuple[int, ...]
     saved_samples: int = 0
+    variance: bool = True
 
     @cached_property
     def images(self) -> list[str]:
         """The group of each image: the mean, the variance, then the samples."""
-        return ["", "variance", *(f"samples/{number}" for number in range(self.saved_samples))]
+        return [
+            "",
+            *["variance"] * self.variance,
+            *(f"samples/{number}" for number in range(self.saved_samples)),
+        ]
 
     @cached_property
     def levels(self) -> list[tuple[int, ...]]:

@@ -36,7 +36,10 @@ class Fit(Struct, frozen=True):
 
 
 class Channel(Struct, frozen=True):
-    """One channel of the result. `index` counts the input's channels."""
+    """One channel of the result. `index` counts the input's channels.
+
+    Where the model was `adapted` to the file, the fit check's figures describe the noise that it found.
+    """
 
     index: int
     name: str
@@ -46,10 +49,14 @@ class Channel(Struct, frozen=True):
     fit: Fit
     missing_pixels: int = 0
     outlying_pixels: int = 0
+    adapted: bool = False
 
 
 class Record(Struct, frozen=True, kw_only=True):
-    """`samples` is K, and 0 for the fast estimate. `fit` is the worst status among the channels."""
+    """`samples` is K, and 0 for the fast estimate. `fit` is the worst status among the channels.
+
+    `variance` is false for a model with no posterior. `calibration` has the path and the hash of any darks.
+    """
 
     format_version: int = FORMAT_VERSION
     container: str
@@ -63,6 +70,8 @@ class Record(Struct, frozen=True, kw_only=True):
     fit: Status
     channels: tuple[Channel, ...]
     channels_left_out: tuple[int, ...]
+    variance: bool = True
+    calibration: tuple[str, str] | None = None
 
     def differences(self, other: "Record") -> list[str]:
         """What makes `other` another result. The device, tile size and versions only move the rounding."""
@@ -76,6 +85,7 @@ class Record(Struct, frozen=True, kw_only=True):
             "channels": [channel.index for channel in self.channels],
             "model": [channel.model_sha256 for channel in self.channels],
             "samples": (self.samples, self.saved_samples),
+            "calibration": self.calibration and self.calibration[1],
             "seed": self.seed,
             "origin": self.origin,
             "format": (self.format_version, self.container),

@@ -6,7 +6,7 @@ longer than the denoising; the tests read every kind of store back through zarr.
 
 import json
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -65,6 +65,16 @@ class Store:
                 _write_json(folder / ".zarray", _array_v2(shape, chunks))
             else:
                 _write_json(folder / "zarr.json", _array_v3(shape, chunks, self.layout.axes))
+
+    def write_noise(self, spectra: Mapping[int, Float32]) -> None:
+        """The spectra that a general model found, as one small array for each channel."""
+        self.write_group("noise", {})
+        for channel, spectrum in spectra.items():
+            layout = Layout("YX", spectrum.shape, variance=False)
+            store = Store(self.root / f"noise/{channel}", layout, self.version, self._check)
+            store.write_block(Block(((),), whole(spectrum.shape)), spectrum[None, None])
+            store.write_arrays("")
+            store.write_group("", {})
 
     def write_group(self, group: str, attributes: dict[str, Any]) -> None:
         folder = self.root / group

@@ -26,6 +26,8 @@ _SIDE = 31
 _REACH = 2
 _BUDGET = 2**20
 _SIGNIFICANT = 5.5
+# A difference of so many times what matters counts even if too few planes leave it in doubt.
+_GROSS = 10
 _LEAST_TILES = 16
 
 
@@ -82,7 +84,7 @@ def _evidence(maps: Array, scale: Array | float, owners: Array, transform: Calla
     # With few planes the error is itself uncertain; pooling keeps one low value from deciding.
     relative = error / scale
     error = np.maximum(relative, np.median(relative)) * scale
-    return float(np.max(np.abs(change) / np.maximum(_SIGNIFICANT * error, scale)))
+    return float(np.max(np.abs(change) / np.clip(_SIGNIFICANT * error, scale, _GROSS * scale)))
 
 
 def _closed(names: Sequence[str]) -> bool:

@@ -1,0 +1,43 @@
+"""`train --from`: a general model's ladder, fitted to one detector's spectra, as a run's first weights."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from structnoise_infer.adaptive.adapting import read_spectra
+from structnoise_infer.adaptive.bands import Filters
+from structnoise_infer.adaptive.periodograms import GRID, Periodograms
+from structnoise_infer.bundle import WEIGHTS
+from structnoise_infer.catalog import load_model, locate, read_model
+from structnoise_infer.errors import UsageError
+from structnoise_train.adaptive_ladder import AdaptiveLadder
+from structnoise_train.config import Config, LadderConfig
+from structnoise_train.data import Data, Frames
+
+_WINDOWS = 64
+
+
+def starting_model(name: str | Path, config: Config) -> str:
+    """The model's absolute path, if a run with `config` can start from it."""
+    if WEIGHTS not in read_model(name).files:
+        raise UsageError(f"{name}: --from needs a general model, such as `general`.")
+    if config.ladder != LadderConfig() or not config.refine:
+        raise UsageError(
+            "--from keeps the general model's sizes and method. Leave out --preset and --method."
+        )
+    return str(locate(name).absolute())
+
+
+def starting_ladder(path: str, data: Data) -> AdaptiveLadder:
+    assert data.images is not None
+    model, ladder = load_model(Path(path), device="cpu"), AdaptiveLadder(LadderConfig())
+    weights = model.bundle.arrays(WEIGHTS)
+    ladder.load_state_dict({name: torch.from_numpy(values).float() for name, values in weights.items()})
+    ladder.specialise(Filters(*read_spectra(model, _power(data.images.train), _power(data.darks.all))))
+    return ladder
+
+
+def _power(frames: Frames) -> Periodograms:
+    crops, mask = frames.crops(np.random.default_rng(0), _WINDOWS, min(GRID, frames.side))
+    return Periodograms.of(crops.masked_fill(mask == 0, torch.nan)[:, 0].cpu().numpy())

@@ -1,0 +1,52 @@
+"""The page that a run on pairs ends with."""
+
+from pathlib import Path
+
+import numpy as np
+
+from structnoise_infer import report
+from structnoise_infer.checks.windows import spread
+from structnoise_infer.model import Model
+from structnoise_infer.publishing import publishing
+from structnoise_infer.sampling import denoise_window
+from structnoise_infer.settings import Settings
+from structnoise_infer.tiling import Tile, whole
+from structnoise_train.loop import Record
+from structnoise_train.noise2noise.examples import Examples
+from structnoise_train.training_report import banner, logged, middle, run_concerns
+
+
+def write_report(examples: Examples, record: Record, model: Model, path: Path) -> tuple[str, ...]:
+    """Write the page, and return the concerns that head it."""
+    held, galleries = examples.inputs.held.planes, []
+    for number in spread(len(held), 3):
+        image = middle(held[number], 256)
+        result = denoise_window(
+            model, image, Tile(whole(image.shape), whole(image.shape)), 0, Settings()
+        ).mean
+        low, high = np.percentile(result, [0.1, 99.9])
+        galleries.append(
+            report.gallery(
+                report.picture(report.grey(image, low, high), "input"),
+                report.picture(report.grey(result, low, high), "result"),
+                report.picture(report.grey(image - result, -3, 3), "residual"),
+            )
+        )
+    concerns = run_concerns(record, examples.inputs.train.pixels)
+    content = report.page(
+        f"Training report: {path.parent.name.removesuffix('.run')}",
+        banner(concerns),
+        report.paragraph(
+            "Held-out images. Outlines of specimen in the residual mean that signal was removed. A model "
+            "that learned from pairs gives no error bars."
+        ),
+        *galleries,
+        report.gallery(
+            report.line_plot(
+                [logged(record, "validation", "validation")], "Loss", x_label="step", y_label="loss"
+            )
+        ),
+    )
+    with publishing(path) as partial:
+        partial.write_bytes(content)
+    return concerns

@@ -1,0 +1,68 @@
+"""The U-Net that the encoders, and the general model's reader of spectra, are built on."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+def activate(values: Tensor) -> Tensor:
+    # With a plain ReLU, whole channels die at the learning rates that a short run needs.
+    return F.leaky_relu(values, 0.1)
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, dropout: float) -> None:
+        super().__init__()
+        self.first, self.second = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
+        self.dropout = nn.Dropout2d(dropout) if dropout else nn.Identity()
+        self.second.weight.data *= 0.3
+
+    def forward(self, values: Tensor) -> Tensor:
+        update: Tensor = self.second(self.dropout(activate(self.first(values))))
+        return values + update
+
+
+def blocks(count: int, width: int, dropout: float) -> nn.Sequential:
+    return nn.Sequential(*(Block(width, dropout) for _ in range(count)))
+
+
+class UNet(nn.Module):
+    """Level i works at 1 / 2**(i + 1) of the resolution. Sides are multiples of `stride`."""
+
+    def __init__(
+        self, inputs: int, outputs: int, widths: Sequence[int], depth: int = 1, dropout: float = 0.0
+    ) -> None:
+        super().__init__()
+        self.stride = 2 ** len(widths)
+        self.stem = nn.Conv2d(4 * inputs, widths[0], 3, padding=1)
+        self.falling, self.rising = (
+            nn.ModuleList(blocks(depth, width, dropout) for width in widths) for _ in range(2)
+        )
+        self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 2, 2) for fine, coarse in pairwise(widths))
+        self.up = nn.ModuleList(nn.ConvTranspose2d(coarse, fine, 2, 2) for fine, coarse in pairwise(widths))
+        self.out = nn.Conv2d(widths[0], 4 * outputs, 3, padding=1)
+
+    def run(self, planes: Tensor, steering: Sequence[tuple[Tensor, ...]] = ()) -> tuple[Tensor, list[Tensor]]:
+        """The output planes and each level's features. `steering` goes to each level's `fall` and `rise`."""
+        steering = steering or [()] * len(self.falling)
+        state = self.stem(F.pixel_unshuffle(planes, 2).contiguous(memory_format=torch.channels_last))
+        features = []
+        for level, steer in enumerate(steering):
+            state = self.fall(level, self.down[level - 1](state) if level else state, steer)
+            features.append(state)
+        for level in reversed(range(len(features))):
+            if level < len(self.up):
+                state = features[level] + self.up[level](state)
+            features[level] = state = self.rise(level, state, steering[level])
+        return F.pixel_shuffle(self.out(state), 2).float(), features
+
+    def fall(self, level: int, state: Tensor, steering: tuple[Tensor, ...]) -> Tensor:
+        found: Tensor = self.falling[level](state)
+        return found
+
+    def rise(self, level: int, state: Tensor, steering: tuple[Tensor, ...]) -> Tensor:
+        found: Tensor = self.rising[level](state)
+        return found

@@ -1,0 +1,196 @@
+"""The built-in general model, on scans that no one trained it for."""
+
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scans import FAST, attributes, read, save
+from scipy.ndimage import gaussian_filter
+
+from structnoise_infer import InputError, MismatchError, Settings, UsageError, check, denoise, load_model
+from structnoise_infer.adaptive.bands import Filters
+from structnoise_infer.adaptive.periodograms import Periodograms
+from structnoise_infer.synthetic import scmos_noise, tissue
+from structnoise_train.general.files import Files
+from structnoise_train.general.task import GeneralTask
+from structnoise_train.general.training import CONFIG
+
+CLEAN = tissue(np.random.default_rng(5), (256, 256))
+ROWS, COLUMNS = np.indices(CLEAN.shape)
+NOISES = {
+    "white": lambda rng: 0.5 * rng.normal(size=CLEAN.shape),
+    "rows": lambda rng: rng.normal(size=(256, 1)) + 0.2 * rng.normal(size=CLEAN.shape),
+    "columns": lambda rng: scmos_noise(rng, CLEAN.shape),
+    "hum": lambda rng: 1.5 * np.sin(ROWS / 1.1 + COLUMNS / 1.7) + 0.2 * rng.normal(size=CLEAN.shape),
+    "shot": lambda rng: rng.poisson(8 * (CLEAN + 1.5)) / 8 - 1.5 - CLEAN,
+}
+
+
+@pytest.fixture(scope="module")
+def general():
+    return load_model("general", device="cpu")
+
+
+def noisy(kind="columns", seed=0):
+    return (CLEAN + NOISES[kind](np.random.default_rng(seed))).astype(np.float32)
+
+
+def rms(values):
+    return np.sqrt(np.mean(np.square(values)))
+
+
+@pytest.mark.parametrize("kind", NOISES)
+def test_the_error_falls_and_the_error_bars_hold(general, kind):
+    result = denoise(noisy(kind), model=general, settings=Settings(samples=12))
+    assert result.verdict.status == "passed"
+    assert rms(result.mean - CLEAN) < 0.5 * rms(noisy(kind) - CLEAN)
+    assert np.mean((result.mean - CLEAN) ** 2 < 1.645**2 * result.variance) > 0.8
+    assert result.mean.mean() == pytest.approx(noisy(kind).mean(), abs=0.05)
+    assert result.verdict.figures["noise_sd"] == pytest.approx(rms(noisy(kind) - CLEAN), rel=0.5)
+
+
+@settings(max_examples=6)
+@given(st.floats(-6, 6), st.floats(-300, 300))
+def test_scaling_and_shifting_the_input_does_the_same_to_the_result(general, decades, shift):
+    scan, gain = noisy()[:96, :96], 10.0**decades
+    plain, moved = (denoise(one, model=general, settings=FAST) for one in (scan, gain * (scan + shift)))
+    assert np.allclose(moved.mean / gain - shift, plain.mean, atol=2e-3)
+    assert np.allclose(moved.variance / gain**2, plain.variance, rtol=0.02)
+
+
+@pytest.mark.parametrize("kind", ["rows", "hum"])
+def test_tiles_leave_no_seams(general, kind):
+    scan = np.tile(noisy(kind)[:96], (1, 5))
+    scan = np.concatenate([scan, scan[:, ::-1]]) if kind == "rows" else scan
+    whole, tiled = (denoise(scan, model=general, settings=Settings(samples=3, tile=n)) for n in (2048, 300))
+    assert np.abs(whole.mean - tiled.mean).max() < 0.003
+    assert np.allclose(whole.variance, tiled.variance, rtol=0.01)
+
+
+def test_a_clean_picture_comes_back(general):
+    result = denoise(CLEAN, model=general, settings=FAST)
+    assert 20 * np.log10(np.ptp(CLEAN) / rms(result.mean - CLEAN)) > 40
+
+
+@pytest.mark.parametrize("kind", ["white", "rows"])
+def test_pure_noise_comes_back_flat(general, kind):
+    noise = noisy(kind) - CLEAN
+    assert denoise(noise, model=general, settings=FAST).mean.std() < 0.12 * noise.std()
+
+
+def test_a_local_grating_a_line_and_puncta_survive_stripes_across_them(general):
+    extras = np.zeros((3, *CLEAN.shape))
+    extras[0, 30:90, 30:90] = np.sin(ROWS[30:90, 30:90])
+    extras[1, 180:182, 140:200] = 2
+    extras[2, 220, 20::40] = 100
+    extras[2] = gaussian_filter(extras[2], 1.2)
+    scan = CLEAN + 0.5 * scmos_noise(np.random.default_rng(0), (4, *CLEAN.shape))
+    scan[0] += extras.sum(0)
+    found = denoise(scan, model=general, settings=FAST, axes="TYX").mean[0] - CLEAN
+    kept = (found * extras).sum((1, 2)) / np.square(extras).sum((1, 2))
+    assert (kept > 0.85).all()
+    assert (kept < 1.1).all()
+
+
+def test_planes_keep_their_levels_and_odd_pixels_their_neighbours(general):
+    rng = np.random.default_rng(0)
+    levels = 100 + 1000 * np.arange(3.0).reshape(3, 1, 1)
+    scan = levels + 5 * rng.normal(size=(3, 96, 96)) + 5 * rng.normal(size=(3, 96, 1))
+    scan[0, 40, 40], scan[1, 20:40, 20:40], scan[2, 50, 50] = np.inf, np.nan, 1e9
+    result = denoise(scan, model=general, settings=FAST, axes="ZYX")
+    assert (result.missing_pixels, result.outlying_pixels) == (401, 1)
+    assert result.mean[2, 50, 50] == pytest.approx(1e9)
+    assert np.sum(np.abs(result.mean - levels) > 8) == 1
+
+
+@pytest.mark.parametrize("shape", [(7, 9), (1, 4097), (1, 2)])
+def test_tiny_frames_are_marked_or_refused(general, shape):
+    scan = np.random.default_rng(0).normal(100, 5, shape)
+    result = denoise(scan, model=general, settings=Settings(samples=2), allow_mismatch=True)
+    assert result.verdict.status == "not checked"
+    assert result.mean.shape == shape
+    assert np.abs(result.mean - 100).max() < 25
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: np.full((64, 64), 7.0), "constant"),
+        (lambda: (CLEAN > 0).astype(np.uint8), "two values"),
+        (lambda: np.clip(250 + 30 * noisy(), 0, 255).astype(np.uint8), "saturated"),
+        (
+            lambda: np.array(
+                [CLEAN + 7**n * 0.1 * NOISES["white"](np.random.default_rng(n)) for n in (0, 2)]
+            ),
+            "changes",
+        ),
+    ],
+)
+def test_what_it_cannot_serve_is_refused(general, make, words):
+    with pytest.raises(MismatchError, match=words):
+        denoise(make(), model=general, settings=FAST)
+
+
+def test_darks_give_the_offset_and_wrong_ones_are_refused(general, model):
+    darks = 100 + scmos_noise(np.random.default_rng(1), (8, 128, 128))
+    result = denoise(100 + noisy(), model=general, calibration=darks, settings=FAST)
+    assert result.offsets[0] == pytest.approx(100, abs=0.1)
+    assert rms(result.mean - CLEAN) < 0.4
+    for wrong, words in ((3 * darks, "times its noise"), (100 + CLEAN + 0.1 * noisy(), "specimen")):
+        with pytest.raises(MismatchError, match=words):
+            denoise(100 + noisy(), model=general, calibration=wrong, settings=FAST)
+    with pytest.raises(InputError, match="constant"):
+        denoise(noisy(), model=general, calibration=np.zeros((64, 64)))
+    with pytest.raises(UsageError, match="structnoise check"):
+        denoise(noisy(), model=model, calibration=darks)
+    with pytest.raises(UsageError, match="no detector's noise"):
+        check(darks, general)
+
+
+@pytest.mark.parametrize("options", [(), ("--workers", 2, "--zarr-version", 0.5)])
+def test_the_first_command_adapts_to_each_channel_and_records_it(cli, tmp_path, monkeypatch, options):
+    monkeypatch.delenv("STRUCTNOISE_MODEL")
+    scan = save(tmp_path / "scan.tif", np.array([noisy("rows"), 50 * noisy("columns")]), "CYX")
+    done = cli("denoise", scan, "--samples", 4, "--json", *options)
+    assert (done.code, done.err.count("will do better")) == (0, 1)
+    store = tmp_path / "scan.ome.zarr"
+    assert max(rms(one - CLEAN) for one in read(store) / [[[1]], [[50]]]) < 0.4
+    channels = attributes(store)["structnoise"]["channels"]
+    assert channels == json.loads(done.out)["results"][0]["record"]["channels"]
+    assert [(one["adapted"], one["offset_removed"]) for one in channels] == [(True, 0)] * 2
+    rows, columns = read(store, "noise/0/0"), read(store, "noise/1/0")
+    assert rows[20:40, 0].mean() > 50 * rows[0, 20:40].mean()
+    assert columns[0, 20:40].mean() > 50 * columns[20:40, 0].mean()
+
+
+def test_other_darks_make_another_result(cli, tmp_path):
+    scan = save(tmp_path / "scan.tif", noisy())
+    darks = [save(tmp_path / f"d/{n}.tif", noisy(seed=n) - CLEAN) for n in (1, 2)]
+    runs = [
+        cli("denoise", scan, "--model", "general", "--fast", "--calibration", darks[n]) for n in (0, 0, 1)
+    ]
+    assert [run.code for run in runs] == [0, 0, 1]
+    assert "skipped" in runs[1].err
+    assert "differs in calibration" in runs[2].err
+
+
+def test_turned_filters_split_the_transposed_plane_alike():
+    scan = noisy("rows")[:100, :140]
+    filters = Filters(*(Periodograms.of([one]).mean + 1e-6 for one in (noisy("rows") - CLEAN, CLEAN)))
+    assert filters.turned.turned is None
+    inner = (..., slice(8, -8), slice(8, -8))
+    assert np.allclose(filters.turned.split(scan.T).mT[inner], filters.split(scan)[inner], atol=0.05)
+
+
+def test_every_part_of_the_network_learns_from_made_up_files():
+    import torch
+
+    rng, files = np.random.default_rng(0), Files([[CLEAN]], 0)
+    task = GeneralTask(CONFIG, files, torch.device("cpu"), 0)
+    task.renew(task.network, 0, rng)
+    task.loss(0, 0, rng)[0].backward()
+    network = task.network
+    for layer in (network.reader.stem, network.encoder.stem, network.encoder.error_out, network.decoder.out):
+        assert 0 < layer.weight.grad.abs().max() < np.inf
