@@ -1,6 +1,6 @@
 """Train the general model on the public images, and score it on sets that it never saw.
 
-    python benchmarks/general.py DATA --out models/general --minutes 75 --score SETS/scmos SETS/ct
+    python benchmarks/general.py DATA --out models/general --minutes 240 --score SETS/scmos SETS/ct
 
 With --minutes 0 it only scores. The same command resumes a run that was stopped.
 """

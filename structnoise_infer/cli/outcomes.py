@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 TRAIN_YOUR_OWN = (
     "A model trained on your detector will do better: "
-    "structnoise train SCANS --calibration DARKS --from general --minutes 3 --out NAME"
+    "structnoise train SCANS --calibration DARKS --minutes 10 --out NAME"
 )
 
 
