@@ -51,7 +51,7 @@ def calibrate(ladder: Ladder, data: Data, images: Split, recipe: Recipe) -> Blen
     ladder.encoder.variance_floor.fill_(0)
     darks = data.darks.all
     # The held-out images are few, and the network has fitted some of the others' noise.
-    side = min(256, darks.side, images.held.side)
+    side = min(256, darks.side, images.held.side, images.all.side)
     batches = [part.patches(rng, _PIXELS // 2, side) for part in (images.held, images.all)]
     scenes, residuals = _scenes(ladder, [batch for pair in zip(*batches, strict=True) for batch in pair])
     window = min(_WINDOW, side)

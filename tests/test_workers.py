@@ -149,7 +149,7 @@ def test_wrong_usage_exits_with_2(source, cli, flags):
 def test_a_worker_refuses_another_file(source, model, change):
     post, status = Post(Job(model=model)), source.stat()
     with open_images(source) as (image,):
-        request = post.request(CheckFit(Plan.of(image, (0,), FAST), True), image)
+        request = post.request(CheckFit(Plan.of(Job(model=model, settings=FAST), image), True, None), image)
     if change == "pixels":
         save(source, scan((16, 16), seed=1))
     os.utime(source, ns=(0, status.st_mtime_ns + (change == "time") * 10**9))
