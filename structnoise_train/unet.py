@@ -36,7 +36,8 @@ class UNet(nn.Module):
         self, inputs: int, outputs: int, widths: Sequence[int], depth: int = 1, dropout: float = 0.0
     ) -> None:
         super().__init__()
-        self.stride = 2 ** len(widths)
+        # The exported heads give squares of 4×4 pixels, however few levels there are.
+        self.stride = max(4, 2 ** len(widths))
         self.stem = nn.Conv2d(4 * inputs, widths[0], 3, padding=1)
         self.falling, self.rising = (
             nn.ModuleList(blocks(depth, width, dropout) for width in widths) for _ in range(2)
