@@ -1,6 +1,7 @@
 """Noise2Noise: from pairs to a model with no posterior."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,9 @@ from test_training import CPU, TINY
 from structnoise_infer import InputError, MismatchError, Settings, UsageError, denoise, kspace
 from structnoise_infer.shipping import verify_model
 from structnoise_infer.synthetic import tissue
+from structnoise_train.data import Frames
+from structnoise_train.encoder import Encoded
+from structnoise_train.noise2noise.completion import completed
 from structnoise_train.noise2noise.examples import prepare_examples
 from structnoise_train.noise2noise.losses import LOSSES, VALIDATION
 from structnoise_train.noise2noise.matching import check_pairs
@@ -96,9 +100,35 @@ def test_each_loss_finds_its_summary_of_the_targets(loss, best):
     targets = torch.tensor([1.0, 1, 1, 2.5, 3, 4.5, 5, 6, 12])
     guesses = torch.arange(0.5, 8, 0.5)[:, None]
     assert float(guesses[VALIDATION[loss](guesses, targets).mean(1).argmin()]) == best
-    near = torch.tensor([[best - 0.05], [best + 0.05]], requires_grad=True)
+    near = torch.tensor([best - 0.05, best + 0.05]).view(2, 1, 1, 1).requires_grad_()
     LOSSES[loss](near, targets, 1).sum().backward()
     assert near.grad[0] < 0 < near.grad[1]
+
+
+def test_a_firefly_pulls_as_hard_as_its_light_but_on_its_whole_crop():
+    estimate, target = torch.ones(2, 1, 8, 8, requires_grad=True), torch.ones(2, 1, 8, 8)
+    target[0, 0, 3, 3] = 102
+    LOSSES["hdr"](estimate, target, 0).sum().backward()
+    assert estimate.grad.sum((1, 2, 3)).tolist() == pytest.approx([-2 * 101 / 1.01**2, 0])
+    assert estimate.grad.min() > -10
+
+
+def test_an_undersampled_target_has_no_noise_where_the_estimate_is_right():
+    truth, *pair = recorded("kspace", 1)
+    inputs, targets, clean = (Frames(list(one), ("identity",), CPU) for one in (*pair, truth))
+
+    def example(estimate, targets):
+        ladder = SimpleNamespace(encode=lambda image, mask: Encoded(estimate, []))
+        return completed(ladder, inputs, targets, 7.6, np.random.default_rng(0))
+
+    # With one seed, both calls turn the plane alike.
+    turned = example(torch.zeros(1, 1, 64, 64), clean)[1]
+    estimate, target, _ = example(turned, targets)
+    assert torch.allclose(estimate, turned, atol=0.1)
+    assert torch.allclose(target, turned, atol=0.1)
+    estimate, target, _ = example(0 * turned, targets)
+    error = turned - estimate
+    assert ((target - estimate) * error).sum() / error.square().sum() == pytest.approx(1, abs=0.25)
 
 
 def test_masked_pixels_teach_nothing():

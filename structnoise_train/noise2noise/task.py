@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from structnoise_infer import kspace
 from structnoise_train.config import Config
 from structnoise_train.data import Frames
 from structnoise_train.encoder import Encoder
 from structnoise_train.ladder import Ladder
 from structnoise_train.noise.base import masked_mean
 from structnoise_train.noise.whitening import Whitener
+from structnoise_train.noise2noise.completion import completed
 from structnoise_train.noise2noise.examples import Examples, crop_pairs
 from structnoise_train.noise2noise.losses import LOSSES, VALIDATION
 
@@ -58,7 +58,7 @@ class PairsTask:
         """A batch's estimates and targets in one unit, and where both exist."""
         norm, decay = self.examples.norm, self.examples.decay
         if decay is not None:
-            return _completed(ladder, inputs, targets, decay, rng)
+            return completed(ladder, inputs, targets, decay, rng)
         image, mask, target, present = crop_pairs(
             inputs, targets, rng, self.batch, min(self.side, inputs.side)
         )
@@ -66,19 +66,3 @@ class PairsTask:
         if norm.knee:
             estimate = ((estimate * norm.scale + norm.level) / norm.knee).clamp(-20, 20).sinh()
         return estimate, target, mask * present
-
-
-def _completed(
-    ladder: Ladder, inputs: Frames, targets: Frames, decay: float, rng: np.random.Generator
-) -> tuple[Tensor, Tensor, Tensor]:
-    """One whole plane, with its measured frequencies put back."""
-    number = int(rng.integers(len(inputs.planes)))
-    plane = inputs.planes[number]
-    image, target, fixed = (
-        torch.from_numpy(one).to(inputs.device)[None, None]
-        for one in (plane, targets.planes[number], kspace.put_back(np.zeros_like(plane), plane, decay))
-    )
-    free = torch.from_numpy(~kspace.measured(plane)[1]).to(inputs.device)
-    mask = torch.ones_like(image)
-    spectrum = torch.fft.rfft2(ladder.encode(image, mask).estimate)
-    return fixed + torch.fft.irfft2(spectrum * free, plane.shape), target, mask

@@ -68,6 +68,8 @@ def train_pairs(
         raise UsageError(f"unknown loss {loss!r}: use one of {', '.join(LOSSES)}.")
     if kspace and loss != "l2":
         raise UsageError("undersampled k-space is right on average, so --kspace takes only --loss l2.")
+    # With mostly outliers, few pixels of a batch teach anything.
+    rate = config.schedule.rate / (2 if loss == "l0" else 1)
     recipe = Recipe(
         noisy=absolute(inputs),
         targets=absolute(targets),
@@ -77,7 +79,7 @@ def train_pairs(
         channel=channel,
         axes=axes,
         # A loss on pairs rewards no kept noise, so early weights may win.
-        config=replace(config, schedule=replace(config.schedule, settle_steps=0)),
+        config=replace(config, schedule=replace(config.schedule, rate=rate, settle_steps=0)),
         seed=seed,
     )
     if not recipe.noisy:
