@@ -46,10 +46,12 @@ def denoise_plane(
     settings: Settings,
     region: Box | None = None,
     *,
+    alone: bool = False,
     poll: Poll = carry_on,
 ) -> Iterator[Piece]:
     """Pieces that cover `region` (by default all) of the plane at `index`. Safe from several threads.
 
+    `alone` says that memory holds fewer windows than there are cores, so that each should take them all.
     Ctrl-C reaches only the main thread. Any other can end its work early with a `poll` that raises.
     """
     assert not model.needs_adapting
@@ -59,7 +61,7 @@ def denoise_plane(
     for tile in _plan(model, image.shape, region or whole(image.shape), settings):
         poll()
         try:
-            piece = _denoise_tile(model, image, index, tile, settings, poll)
+            piece = _denoise_tile(model, image, index, tile, settings, alone, poll)
         except DeviceMemoryError:
             smaller = max(extent(tile.core)) // 2
             if smaller < MIN_TILE:
@@ -67,7 +69,8 @@ def denoise_plane(
         else:
             yield piece
             continue
-        yield from denoise_plane(model, image, index, replace(settings, tile=smaller), tile.core, poll=poll)
+        halves = replace(settings, tile=smaller)
+        yield from denoise_plane(model, image, index, halves, tile.core, alone=alone, poll=poll)
 
 
 def _completed(
@@ -80,7 +83,7 @@ def _completed(
             f"{image.path or 'the array'}: the model completes undersampled k-space, and plane {index} was "
             "not sampled as its training images were."
         )
-    found = _denoise_tile(model, image, index, Tile(box, box), Settings(fast=True), poll)
+    found = _denoise_tile(model, image, index, Tile(box, box), Settings(fast=True), False, poll)
     return Piece(region, Estimate(put_back(found.estimate.mean, plane, decay)[region]), 0, 0)
 
 
@@ -97,11 +100,17 @@ def _plan(model: Model, shape: tuple[int, ...], region: Box, settings: Settings)
 
 
 def _denoise_tile(
-    model: Model, image: Image, index: tuple[int, ...], tile: Tile, settings: Settings, poll: Poll
+    model: Model,
+    image: Image,
+    index: tuple[int, ...],
+    tile: Tile,
+    settings: Settings,
+    alone: bool,
+    poll: Poll,
 ) -> Piece:
     raw = image.read(index, *tile.window)
     plane = int(np.ravel_multi_index(index, image.shape[:-2])) if index else 0
-    alone = 2 * prod(image.shape) <= model.workers * raw.size
+    alone |= 2 * prod(image.shape) <= model.workers * raw.size
     with model.large_turn if model.device == "cpu" and raw.size >= LARGE_WINDOW else nullcontext():
         with model.cores.held():
             window, skipped, measured = _prepare(model, image, raw, tile, settings)

@@ -25,11 +25,8 @@ class Clock:
     def __init__(self, minutes: float, observer: Observer | None) -> None:
         if not 0 < minutes <= MAX_MINUTES:
             raise UsageError(f"minutes is {minutes}; it must be above 0 and at most {MAX_MINUTES}.")
-        self.total, self.observer, self._started = (
-            60 * minutes,
-            (None if team.rank() else observer) or Observer(),
-            time.monotonic(),
-        )
+        self.total, self._started = 60 * minutes, time.monotonic()
+        self.observer = observer if observer and not team.rank() else Observer()
 
     @property
     def spent(self) -> float:

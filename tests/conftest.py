@@ -3,6 +3,7 @@ import signal
 import sys
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -50,3 +51,8 @@ def cli(capsys, monkeypatch):
         return Finished(stopped.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

@@ -33,3 +33,7 @@ def attributes(store):
 
 def names(folder):
     return sorted(path.name for path in folder.iterdir())
+
+
+def planes(stack):
+    return list(np.asarray(stack, np.float32))

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scans import planes
 from scipy.ndimage import gaussian_filter
 
 from structnoise_infer.errors import InputError, MismatchError, UsageError
@@ -10,15 +11,6 @@ SHAPE = (8, 128, 128)
 CELLS = np.stack([tissue(np.random.default_rng(seed), SHAPE[1:]) for seed in range(SHAPE[0])])
 LIGHT = CELLS - CELLS.min()
 FLIPS = ("flip_y", "flip_x", "half_turn")
-
-
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
-def planes(stack):
-    return list(np.asarray(stack, np.float32))
 
 
 def white(rng, shape=SHAPE):

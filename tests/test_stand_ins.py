@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scans import planes
 from scipy.ndimage import gaussian_filter
 
 from structnoise_infer.checks.derived import Derived, pieces
@@ -17,15 +18,6 @@ SHAPE = (16, 128, 128)
 CELLS = np.stack([tissue(np.random.default_rng(seed), SHAPE[1:]) for seed in range(SHAPE[0])])
 LIGHT = np.maximum(CELLS - np.quantile(CELLS, 0.2), 0)
 ROWS, COLUMNS = np.indices(SHAPE[1:])
-
-
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
-def planes(stack):
-    return list(np.asarray(stack, np.float32))
 
 
 def white(rng, shape=SHAPE):

@@ -41,7 +41,9 @@ AllowMismatch = Annotated[
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace results of another input, model or settings.")
 ]
-Threads = Annotated[int, typer.Option(min=0, max=1024, help="CPU cores to compute on; 0 takes all.")]
+Threads = Annotated[
+    int, typer.Option(min=0, max=1024, metavar="N", help="CPU cores to compute on; 0 takes all.")
+]
 LowPriority = Annotated[bool, typer.Option("--low-priority", help="Give way to other programs.")]
 Format = Annotated[Literal["zarr", "tiff"], typer.Option(help="OME-Zarr or OME-TIFF.")]
 ZarrVersion = Annotated[Literal["0.4", "0.5"], typer.Option(help="The OME-Zarr version.")]
@@ -109,8 +111,12 @@ def watch(
     out: Annotated[
         str | None, typer.Option(metavar="FOLDER", help="Where results go. Default: beside the inputs.")
     ] = None,
-    settle: Annotated[float, typer.Option(help="Seconds for which a file must not have changed.")] = 10.0,
-    interval: Annotated[float, typer.Option(help="Seconds between looks at the folder.")] = 2.0,
+    settle: Annotated[
+        float, typer.Option(metavar="SECONDS", help="Seconds for which a file must not have changed.")
+    ] = 10.0,
+    interval: Annotated[
+        float, typer.Option(metavar="SECONDS", help="Seconds between looks at the folder.")
+    ] = 2.0,
     seed: options.Seed = Settings.seed,
     device: options.Device = "auto",
     tile: Tile = Settings.tile,

@@ -8,19 +8,21 @@ Model = Annotated[
     str | None,
     typer.Option(
         "--model",
+        metavar="MODEL",
         help="A model's name, folder or zip. Default: STRUCTNOISE_MODEL, then the one set by `models use`, "
         "then `general`.",
     ),
 ]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda[:N] or webgpu[:N].")]
+Device = Annotated[str, typer.Option(metavar="D", help="auto, cpu, cuda[:N] or webgpu[:N].")]
 Axes = Annotated[
-    str | None, typer.Option(help="The stored axes in order, such as ZYX, to override the file's.")
+    str | None,
+    typer.Option(metavar="AXES", help="The stored axes in order, such as ZYX, to override the file's."),
 ]
-Channel = Annotated[int | None, typer.Option(min=0, help="The channel to use, counted from 0.")]
+Channel = Annotated[int | None, typer.Option(min=0, metavar="N", help="The channel to use, counted from 0.")]
 Origin = Annotated[
     tuple[int, int] | None,
     typer.Option(metavar="ROW COLUMN", help="The frames' corner within the darks, for a fixed pattern."),
 ]
-Seed = Annotated[int, typer.Option(min=0, help="Seeds every random draw.")]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Seeds every random draw.")]
 Json = Annotated[bool, typer.Option("--json", help="Write the outcome to stdout as JSON.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")]

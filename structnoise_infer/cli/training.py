@@ -18,47 +18,61 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Minutes = Annotated[float, typer.Option(help="The time to take, in all.")]
-Preset = Annotated[str, typer.Option(help="compact, large (for a GPU) or paper (the published sizes).")]
+Minutes = Annotated[float, typer.Option(metavar="M", help="The time to take, in all.")]
+Preset = Annotated[
+    str, typer.Option(metavar="NAME", help="compact, large (for a GPU) or paper (the published sizes).")
+]
 Noise = Annotated[
     str,
     typer.Option(
-        help="The noise model: autoregressive, or the pixel-independent gaussian, mixture or histogram."
+        metavar="KIND",
+        help="The noise model: autoregressive, or the pixel-independent gaussian, mixture or histogram.",
     ),
 ]
-Device = Annotated[str, typer.Option(help="auto, cpu or cuda[:N].")]
-Credit = Annotated[str, typer.Option(help="Credit for the images, kept on the model's card.")]
-Notes = Annotated[str, typer.Option(help="The detector and its settings, kept on the model's card.")]
-ModelOut = Annotated[Path, typer.Option("--out", help="The model's folder.")]
+Device = Annotated[str, typer.Option(metavar="D", help="auto, cpu or cuda[:N].")]
+Credit = Annotated[str, typer.Option(metavar="TEXT", help="Credit for the images, kept on the model's card.")]
+Notes = Annotated[
+    str, typer.Option(metavar="TEXT", help="The detector and its settings, kept on the model's card.")
+]
+ModelOut = Annotated[Path, typer.Option("--out", metavar="MODEL", help="The model's folder.")]
 
 
 @app.command()
 def train(
-    noisy: Annotated[list[str], typer.Argument(help="Noisy images: files, folders or globs.")],
+    noisy: Annotated[
+        list[str], typer.Argument(metavar="NOISY...", help="Noisy images: files, folders or globs.")
+    ],
     out: ModelOut,
     calibration: Annotated[
-        list[str] | None, typer.Option(help="Frames with no specimen, at the same settings. May be repeated.")
+        list[str] | None,
+        typer.Option(metavar="DARKS", help="Frames with no specimen, at the same settings. May be repeated."),
     ] = None,
     repeats: Annotated[
-        list[str] | None, typer.Option(help="Frames of one static scene, in their place. May be repeated.")
+        list[str] | None,
+        typer.Option(metavar="FILES", help="Frames of one static scene, in their place. May be repeated."),
     ] = None,
     noise_model: Annotated[
-        Path | None, typer.Option(help="A file from `train-noise`, in their place.")
+        Path | None, typer.Option(metavar="FILE", help="A file from `train-noise`, in their place.")
     ] = None,
     start: Annotated[
         str | None,
         typer.Option("--from", metavar="MODEL", help="Begin with a general model, such as `general`."),
     ] = None,
-    flats: Annotated[list[str] | None, typer.Option(help="Evenly lit frames that give the gain.")] = None,
+    flats: Annotated[
+        list[str] | None, typer.Option(metavar="FILES", help="Evenly lit frames that give the gain.")
+    ] = None,
     gain: Annotated[
-        float | None, typer.Option(help="Noise variance per unit of signal. Default: found from the images.")
+        float | None,
+        typer.Option(metavar="G", help="Noise variance per unit of signal. Default: found from the images."),
     ] = None,
     minutes: Minutes = 30,
     preset: Preset = "compact",
     noise: Noise = "autoregressive",
     method: Annotated[
         str | None,
-        typer.Option(help="refined, or the published hdn, hdn3-6 or divnoising. Default: the preset's."),
+        typer.Option(
+            metavar="NAME", help="refined, or the published hdn, hdn3-6 or divnoising. Default: the preset's."
+        ),
     ] = None,
     channel: options.Channel = None,
     axes: options.Axes = None,
@@ -90,18 +104,25 @@ def train(
 @app.command()
 def train_pairs(
     inputs: Annotated[
-        str, typer.Argument(help="Noisy images, or repeats of one scene: a file, folder or glob.")
+        str,
+        typer.Argument(
+            metavar="INPUTS", help="Noisy images, or repeats of one scene: a file, folder or glob."
+        ),
     ],
     out: ModelOut,
     targets: Annotated[
-        str | None, typer.Argument(help="The same scenes again, noisy or clean, in the same order.")
+        str | None,
+        typer.Argument(metavar="TARGETS", help="The same scenes again, noisy or clean, in the same order."),
     ] = None,
     loss: Annotated[
         str,
-        typer.Option(help="l2 (noise of mean 0), l1 (outliers), l0 (mostly outliers) or hdr (long tails)."),
+        typer.Option(
+            metavar="NAME",
+            help="l2 (noise of mean 0), l1 (outliers), l0 (mostly outliers) or hdr (long tails).",
+        ),
     ] = "l2",
     mask: Annotated[
-        str | None, typer.Option(help="An image that is not 0 where a target lacks a pixel.")
+        str | None, typer.Option(metavar="FILE", help="An image that is not 0 where a target lacks a pixel.")
     ] = None,
     kspace: Annotated[
         bool,
@@ -129,9 +150,10 @@ def train_pairs(
 @app.command()
 def train_noise(
     calibration: Annotated[
-        list[str], typer.Argument(help="Frames with no specimen: files, folders or globs.")
+        list[str],
+        typer.Argument(metavar="DARKS...", help="Frames with no specimen: files, folders or globs."),
     ],
-    out: Annotated[Path, typer.Option(help="The file to write, for `train --noise-model`.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write, for `train --noise-model`.")],
     repeats: Annotated[
         bool, typer.Option("--repeats", help="The frames are repeats of one static scene.")
     ] = False,
@@ -172,16 +194,26 @@ def export(
 
 @app.command()
 def simulate(
-    clean: Annotated[list[str], typer.Argument(help="Clean images: files, folders or globs.")],
+    clean: Annotated[
+        list[str], typer.Argument(metavar="CLEAN...", help="Clean images: files, folders or globs.")
+    ],
     recipe: Annotated[
         str,
         typer.Option(
-            help="scmos, ct, stripes, gaussian, brown, poisson, bernoulli, text, impulse, hdr or kspace."
+            metavar="NAME",
+            help="scmos, ct, stripes, gaussian, brown, poisson, bernoulli, text, impulse, hdr or kspace.",
         ),
     ],
-    out: Annotated[Path, typer.Option(help="The folder for noisy.tif, second.tif, truth.tif and the rest.")],
-    size: Annotated[int | None, typer.Option(help="Cut the images into squares of this side.")] = None,
-    calibration_frames: Annotated[int, typer.Option(help="How many frames of noise alone.")] = 64,
+    out: Annotated[
+        Path,
+        typer.Option(metavar="FOLDER", help="The folder for noisy.tif, second.tif, truth.tif and the rest."),
+    ],
+    size: Annotated[
+        int | None, typer.Option(metavar="N", help="Cut the images into squares of this side.")
+    ] = None,
+    calibration_frames: Annotated[
+        int, typer.Option(metavar="N", help="How many frames of noise alone.")
+    ] = 64,
     axes: options.Axes = None,
     seed: options.Seed = 0,
     json: options.Json = False,

@@ -18,8 +18,8 @@ from structnoise_infer.checks.windows import SIDE
 from structnoise_infer.errors import MismatchError
 from structnoise_infer.images import Image
 from structnoise_infer.jobs.job import Job, label
+from structnoise_infer.jobs.remembering import Remembering
 from structnoise_infer.jobs.threads import Halt
-from structnoise_infer.jobs.views import Remembering, Wide
 from structnoise_infer.jobs.worker import NETWORK_BYTES, Crew, Worker
 from structnoise_infer.model import Model
 from structnoise_infer.planes import denoise_plane
@@ -93,14 +93,13 @@ class Compute:
         window = surround(boxes[0], image.shape, geometry.halo, geometry.stride).window
         nbytes = (_FAST_BYTES if settings.fast else _SAMPLED_BYTES) * prod(extent(window))
         nbytes += 4 * 4 * len(layout.images) * prod(extent(boxes[0]))
-        if model.workers > max(1, NETWORK_BYTES // nbytes):
-            model = Wide(model)
+        alone = model.workers > max(1, NETWORK_BYTES // nbytes)
 
         def denoise(depth: int, box: Box) -> tuple[int, int]:
             places = zip(image.axes, block.planes[depth], strict=False)
             index = tuple(self.plan.channel(block) if axis == "C" else at for axis, at in places)
             missing = outlying = 0
-            for piece in denoise_plane(model, image, index, settings, box, poll=halt.check):
+            for piece in denoise_plane(model, image, index, settings, box, alone=alone, poll=halt.check):
                 target = values[:, depth, *within(piece.box, block.box)]
                 target[0] = piece.estimate.mean
                 if piece.estimate.variance is not None:

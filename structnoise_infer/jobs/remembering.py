@@ -1,4 +1,4 @@
-"""A loaded model that encodes in another way, for one task."""
+"""A loaded model that does not encode for the fit check what it has just encoded for the result."""
 
 from typing import Any
 
@@ -12,12 +12,13 @@ from structnoise_infer.runtime import Resident
 _ROUNDING = 1e-5
 
 
-class _View(Model):
-    """Shares all that `model` has loaded."""
+class Remembering(Model):
+    """For one task. It shares all that `model` has loaded."""
 
     def __init__(self, model: Model) -> None:
         vars(self).update(vars(model))
-        self._model = model
+        self._model, self._recalling = model, False
+        self._encoded: list[tuple[Float32, dict[str, Resident]]] = []
 
     # What is cached for a model holds for this one too.
     def __hash__(self) -> int:
@@ -25,23 +26,6 @@ class _View(Model):
 
     def __eq__(self, other: object) -> bool:
         return self._model is getattr(other, "_model", other)
-
-
-class Wide(_View):
-    """Puts all cores on each window, for when memory holds fewer windows than there are cores."""
-
-    def encode(self, window: Float32, outputs: list[str], **options: Any) -> dict[str, Resident]:
-        options["alone"] = True
-        return self._model.encode(window, outputs, **options)
-
-
-class Remembering(_View):
-    """Does not encode for the fit check what it has just encoded for the result."""
-
-    def __init__(self, model: Model) -> None:
-        super().__init__(model)
-        self._recalling = False
-        self._encoded: list[tuple[Float32, dict[str, Resident]]] = []
 
     def encode(self, window: Float32, outputs: list[str], **options: Any) -> dict[str, Resident]:
         for seen, found in self._encoded if self._recalling else ():
