@@ -43,12 +43,15 @@ def eager(run: Path, threads: int) -> dict[str, Callable[[Float32, Settings], Fl
 
     from structnoise_train.checkpoint import load_checkpoint
     from structnoise_train.ladder import Ladder
+    from structnoise_train.levels import LevelKeeper
     from structnoise_train.run import RunFolder
 
     torch.set_num_threads(threads)
     folder = RunFolder(run)
     config = folder.read().recipe.config.ladder
-    ladder = Ladder(config).eval()
+    ladder = Ladder(config)
+    ladder.encoder.keeper = LevelKeeper(ladder.encoder.stride)
+    ladder.eval()
     _, _, best, *_ = load_checkpoint(folder.ladder)["parts"]
     ladder.load_state_dict(best)
 

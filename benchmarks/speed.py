@@ -32,6 +32,8 @@ CASES = [
     (1, 1, 1024, "denoise --samples 100 --model general"),
     (1, 8, 1024, "denoise --fast --model general"),
     (1, 1, 4096, "denoise --fast"),
+    (1, 200, 128, "denoise --samples 100"),
+    (200, 1, 128, "denoise --samples 100"),
     (1, 1000, 128, "denoise --fast"),
     (1000, 1, 128, "denoise --fast"),
     (1000, 1, 128, "denoise --fast --workers 2"),

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from structnoise_train.config import LadderConfig
+from structnoise_train.levels import LevelKeeper
 from structnoise_train.noise.base import masked_mean
 from structnoise_train.noise.whitening import LINE, PATCH, Whitener
 from structnoise_train.unet import UNet, activate
@@ -37,6 +38,11 @@ class BaseEncoder(UNet):
         self.register_buffer("variance_floor", torch.zeros(()), persistent=False)
         self.error_hidden = nn.Conv2d(config.encoder[0], 16, 1)
         self.error_out = nn.Conv2d(16, 4, 3, padding=1)
+        self.keeper: LevelKeeper | None = None
+
+    def kept(self, estimate: Tensor, image: Tensor, mask: Tensor) -> Tensor:
+        """Training crops are smaller than the keeper's regions, so they go without it."""
+        return estimate if self.training or self.keeper is None else self.keeper(estimate, image, mask)
 
     def variance(self, finest: Tensor) -> Tensor:
         """The expected squared error of the estimate. Training it leaves the estimate alone."""
@@ -70,7 +76,9 @@ class Encoder(BaseEncoder):
 
     def forward(self, image: Tensor, mask: Tensor) -> Encoded:
         correction, features = self.run(self._views(image, mask) * self.view_gains)
-        return Encoded(self.signal_share * image + self.noise_sd * correction, features)
+        return Encoded(
+            self.kept(self.signal_share * image + self.noise_sd * correction, image, mask), features
+        )
 
     def _views(self, image: Tensor, mask: Tensor) -> Tensor:
         """x, A x, AᵀA x and a high-pass of x. The middle two lack the noise's structure."""

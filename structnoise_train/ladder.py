@@ -1,4 +1,4 @@
-"""The ladder VAE (HDN) as training uses it: any image size, and mixed precision on CUDA."""
+"""The ladder VAE (HDN) as training uses it: any image size, and mixed precision where it is faster."""
 
 from collections.abc import Callable, Sequence
 
@@ -48,5 +48,9 @@ class Ladder(nn.Module):
 
 
 def _precision(like: Tensor) -> torch.autocast:
-    mixed = like.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.autocast(like.device.type, torch.bfloat16, enabled=mixed)
+    """bfloat16 for training steps, unless it is emulated. All else sees the float32 that is exported."""
+    if like.is_cuda:
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.autocast(like.device.type, torch.bfloat16, enabled=native and torch.is_grad_enabled())

@@ -15,6 +15,7 @@ from structnoise_train.config import Config
 from structnoise_train.data import Data, Split
 from structnoise_train.encoder import Encoded, Encoder, variance_loss
 from structnoise_train.ladder import Ladder
+from structnoise_train.levels import LevelKeeper
 from structnoise_train.noise.base import NoiseModel, masked_mean
 from structnoise_train.pairs import Pairs
 from structnoise_train.spectra import apply_filter, periodogram, quietest_turn
@@ -25,6 +26,7 @@ _HEAD_WEIGHT = 0.1
 _KL_WARM_UP = 0.2
 _SIGNAL_PIXELS, _VALIDATION_PIXELS = (2**17, 2**22), 2**17
 _RAGGED_SHARE = 0.1
+_WIDE_SIDE, _WIDE_FROM, _WIDE_SHARE = 128, 0.5, 0.5
 
 
 class LadderTask:
@@ -42,8 +44,9 @@ class LadderTask:
         self.config, self.data, self.images, self.noise = config, data, images, noise
         schedule = config.schedule
         self.side = min(schedule.crop, images.train.side, data.darks.train.side)
-        self.batch = schedule.crops(self.side, images.train.device.type)
-        self.epoch_steps = max(1, images.train.pixels // (self.batch * self.side**2))
+        self.wide_side = max(self.side, min(_WIDE_SIDE, images.train.side, data.darks.train.side))
+        batch = schedule.crops(self.side, images.train.device.type)
+        self.epoch_steps = max(1, images.train.pixels // (batch * self.side**2))
         self.pairs: Pairs | None = None
         # What a resumed run assumes of the round before it.
         self.pixels_seen = _SIGNAL_PIXELS[1]
@@ -60,22 +63,29 @@ class LadderTask:
         if isinstance(self.network.encoder, Encoder):
             self.network.encoder.prepare(noise.whitener, crops, mask, float(1 + shot) ** 0.5)
             self.network.decoder.signal_sd.copy_(masked_mean(crops.square(), mask).sqrt())
-        power = periodogram(data.darks.all.crops(rng, 2**22 // self.side**2, self.side)[0], self.side) + shot
-        self.quiet = (_QUIET_MARGIN * quietest_turn(power) / power).nan_to_num(1).clamp(max=1)
+        if config.refine:
+            side = min(256, data.darks.all.side)
+            darks = data.darks.all.crops(rng, 2**22 // side**2, side)
+            self.network.encoder.keeper = LevelKeeper(self.network.encoder.stride).fit(*darks)
+        self.quiet = {side: _quietness(data, shot, side, rng) for side in (self.side, self.wide_side)}
 
     def renew(self, averaged: Ladder, step: int, rng: np.random.Generator) -> None:
-        if self.config.refine and step:
+        if self.config.refine and (step or isinstance(averaged, AdaptiveLadder)):
             # No more than a short round can use, since each pixel costs a pass of its own.
             pixels = int(np.clip(self.pixels_seen // 3, *_SIGNAL_PIXELS))
             self.pairs = Pairs(averaged, self.data, self.images.train, rng, pixels)
         self.pixels_seen = 0
 
     def loss(self, step: int, done: float, rng: np.random.Generator) -> tuple[Tensor, dict[str, Tensor]]:
-        image, mask = self.images.train.crops(rng, self.batch, self.side)
+        # In a small crop, every pixel is near an edge. The network must also know the inside of a scan.
+        wide = self.config.refine and done > _WIDE_FROM and rng.random() < _WIDE_SHARE
+        side = self.wide_side if wide else self.side
+        batch = self.config.schedule.crops(side, self.images.train.device.type)
+        image, mask = self.images.train.crops(rng, batch, side)
         # Images are padded to the stride, so the network must know an edge that is not its input's.
         edge = torch.ones_like(mask[:1])
         if rng.random() < _RAGGED_SHARE:
-            rows, columns = self.side - rng.integers(min(16, self.side // 2), size=2)
+            rows, columns = side - rng.integers(min(16, side // 2), size=2)
             edge[..., rows:, :] = edge[..., columns:] = 0
         mask = mask * edge
         self.pixels_seen += image.numel()
@@ -86,17 +96,17 @@ class LadderTask:
         probe, probed = self._probe(image)
         inputs, masks = probed, mask
         if self.pairs is not None:
-            noisy, truth, present = self.pairs.draw(rng, self.batch, self.side)
+            noisy, truth, present = self.pairs.draw(rng, batch, side)
             present = present * edge
             inputs, masks = torch.cat([probed, noisy]), torch.cat([mask, present])
         encoded = self.network.encode(inputs, masks)
-        real, made_up = slice(self.batch), slice(self.batch, None)
+        real, made_up = slice(batch), slice(batch, None)
 
         estimate = encoded.estimate[real]
         if self.pairs is not None:
             # Where a turn leads to a quieter direction, pairs teach in place of the risk. In loud directions
             # the risk rewards keeping any noise that the noise model does not know perfectly.
-            estimate = estimate.detach() + apply_filter(estimate - estimate.detach(), self.quiet)
+            estimate = estimate.detach() + apply_filter(estimate - estimate.detach(), self.quiet[side])
         loss = risk = self._risk(image, mask, probe, estimate)
         figures = {"risk": risk}
         if self.pairs is not None:
@@ -163,3 +173,9 @@ class LadderTask:
         """The residual's NLL plus the estimate's divergence. Up to a constant, its mean is the error."""
         nll = self.noise.nll(image - estimate, mask, self.data.shot(estimate.detach()))
         return nll + masked_mean(probe * (estimate - image), mask)
+
+
+def _quietness(data: Data, shot: Tensor, side: int, rng: np.random.Generator) -> Tensor:
+    """For each frequency of a crop, 1 unless a flip or a turn leads to one with much less noise."""
+    power = periodogram(data.darks.all.crops(rng, 2**22 // side**2, side)[0], side) + shot
+    return (_QUIET_MARGIN * quietest_turn(power) / power).nan_to_num(1).clamp(max=1)
