@@ -4,14 +4,28 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from structnoise_infer.adaptive.bands import BANDS, FIGURES, HALO
+from structnoise_infer.adaptive.bands import BANDS, FIGURES, FILTERED, HALO
 from structnoise_train.config import LadderConfig
 from structnoise_train.encoder import BaseEncoder, Encoded
 from structnoise_train.unet import Block, activate
 
 _KNEE, _BRIGHTEST, _DIGEST = 8.0, 8.0, 32
-_RUN = 12
-_STRIP, _STRIPS, _STRIP_LEVELS = 16, 5, 2
+_RUN, _GATE = 12, 0.25
+
+
+class _Columns(nn.Module):
+    """A look far up and down each column at its full sharpness, which tells a stripe from the specimen."""
+
+    REACH = 96
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.far, self.near = Block(width, rows=5), Block(width)
+
+    def forward(self, state: Tensor) -> Tensor:
+        runs = F.avg_pool2d(state, (4, 1))
+        far = F.interpolate(self.far.update(F.avg_pool2d(runs, (2, 1))), scale_factor=(2, 1))
+        return state + F.interpolate(far + self.near.update(runs + far), scale_factor=(4, 1))
 
 
 class AdaptiveEncoder(BaseEncoder):
@@ -21,39 +35,35 @@ class AdaptiveEncoder(BaseEncoder):
     """
 
     def __init__(self, config: LadderConfig) -> None:
-        super().__init__(config, BANDS + 4, 1, HALO + 2 + _STRIP_LEVELS * _STRIP * (_STRIPS // 2 + 1))
+        super().__init__(config, BANDS + 4, 1 + BANDS, HALO + 2 + 2 * _Columns.REACH)
         self.digest = nn.Conv2d(FIGURES, _DIGEST, 1)
         self.steering = nn.ModuleList(nn.Conv2d(_DIGEST, 3 * width, 1) for width in config.encoder)
-        self.strips = nn.ModuleList(
-            nn.Conv2d(width, width, (1, 3), padding=(0, 1)) for width in config.encoder[:_STRIP_LEVELS]
-        )
+        self.first_look, self.second_look = (_Columns(config.encoder[0]) for _ in range(2))
         for parameter in self.out.parameters():
             parameter.data *= 0.05
 
     def forward(self, image: Tensor, mask: Tensor, bands: Tensor, figures: Tensor) -> Encoded:
-        wiener = image - bands[:, 1:].sum(1, keepdim=True)
+        wiener = image - bands[:, 1:FILTERED].sum(1, keepdim=True)
         local = F.avg_pool2d(wiener, 5, 1, 2) / F.avg_pool2d(mask, 5, 1, 2).clamp(min=0.01)
-        sizes = (1 + (2 * figures[:, : BANDS + 2]).exp()).sqrt()
+        sizes = (1 + (2 * figures[:, : FILTERED + 2]).exp()).sqrt()
         brightness = (wiener / (sizes[:, -1:] * self.noise_sd)).clamp(-_BRIGHTEST, _BRIGHTEST)
-        views = torch.cat([bands / sizes[:, :BANDS], wiener - local], 1) / self.noise_sd
+        scaled = bands[:, :FILTERED] / sizes[:, :FILTERED]
+        views = torch.cat([scaled, wiener - local, bands[:, FILTERED:]], 1) / self.noise_sd
         runs = _one_sided(image, mask) / (sizes[:, 2:3] * self.noise_sd)
         # Under faint noise an edge may stand a thousand units high.
         views = _KNEE * (torch.cat([views, brightness, runs], 1) / _KNEE).asinh() * mask
         digest = activate(self.digest(figures))
-        correction, features = self.run(views, [layer(digest).chunk(3, 1) for layer in self.steering])
-        return Encoded(wiener + self.noise_sd * correction, features)
+        found, features = self.run(views, [layer(digest).chunk(3, 1) for layer in self.steering])
+        # A gate for each band lets the network put back a bright line by a decision, and not draw it anew.
+        correction = self.noise_sd * found[:, :1] + (_GATE * found[:, 1:] * bands).sum(1, keepdim=True)
+        return Encoded(self.kept(wiener + correction, image, mask), features)
 
     def fall(self, level: int, state: Tensor, steering: tuple[Tensor, ...]) -> Tensor:
-        return _steered(self.falling[level], state + steering[0], steering[1])
+        state = _steered(self.falling[level], state + steering[0], steering[1])
+        return state if level else self.first_look(state)
 
     def rise(self, level: int, state: Tensor, steering: tuple[Tensor, ...]) -> Tensor:
-        if level < _STRIP_LEVELS:
-            # Long means down the columns tell a stripe from the specimen.
-            rows = _STRIP >> (level + 1)
-            means = F.avg_pool2d(state, (rows, 1))
-            means = F.avg_pool2d(means, (_STRIPS, 1), 1, (_STRIPS // 2, 0))
-            state = state + F.interpolate(self.strips[level](means), scale_factor=(rows, 1))
-        return _steered(self.rising[level], state, steering[2])
+        return _steered(self.rising[level], state if level else self.second_look(state), steering[2])
 
 
 def _one_sided(image: Tensor, mask: Tensor) -> Tensor:

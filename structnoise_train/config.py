@@ -103,6 +103,12 @@ PRESETS = {
         ),
     )
 }
+# No file is seen twice, so nothing overfits and the last weights are always kept.
+GENERAL = Config(
+    "general",
+    ladder=LadderConfig(encoder=(48, 64, 64, 64)),
+    schedule=Schedule("muon", 8e-4, batch=9, cuda_batch=36, settle_steps=10**12),
+)
 NOISE_KINDS = ("autoregressive", "gaussian", "mixture", "histogram")
 METHODS = ("refined", "hdn", "hdn3-6", "divnoising")
 

@@ -15,7 +15,7 @@ from structnoise_train.clock import Clock, Observer
 from structnoise_train.config import PRESETS, Config, NoiseConfig
 from structnoise_train.data import Data
 from structnoise_train.freezing import Outcome, Trained, claim, freeze
-from structnoise_train.general.starting import starting_ladder, starting_model
+from structnoise_train.general.starting import starting_config, starting_ladder, starting_model
 from structnoise_train.ladder import Ladder
 from structnoise_train.ladder_task import LadderTask
 from structnoise_train.loop import Trainer
@@ -66,12 +66,12 @@ def train(
         calibration=absolute(calibration),
         repeats=absolute(repeats),
         noise_model=None if noise_model is None else absolute(noise_model)[0],
-        start=None if start is None else starting_model(start, config),
+        start=None if start is None else starting_model(start),
         flats=absolute(flats),
         gain=gain,
         channel=channel,
         axes=axes,
-        config=config,
+        config=config if start is None else starting_config(config),
         seed=seed,
     )
     if not recipe.noisy:

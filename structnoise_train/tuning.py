@@ -41,7 +41,7 @@ def tuned(ladder: Ladder) -> Ladder:
     for name, layer in list(ladder.named_modules()):
         if isinstance(layer, nn.ConvTranspose2d):
             ladder.set_submodule(name, nn.Sequential(layer, Blocked()))
-        elif name in ("encoder.out", "encoder.error_out") and isinstance(layer, nn.Conv2d):
+        elif name.startswith("encoder.") and isinstance(layer, nn.Conv2d) and layer.out_channels == 4:
             ladder.set_submodule(name, nn.Sequential(widened(layer), nn.PixelShuffle(2)))
     return ladder
 

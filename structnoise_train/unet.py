@@ -14,15 +14,18 @@ def activate(values: Tensor) -> Tensor:
 
 
 class Block(nn.Module):
-    def __init__(self, width: int, dropout: float) -> None:
+    def __init__(self, width: int, dropout: float = 0.0, rows: int = 3) -> None:
         super().__init__()
-        self.first, self.second = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
+        self.first, self.second = (nn.Conv2d(width, width, (rows, 3), 1, (rows // 2, 1)) for _ in range(2))
         self.dropout = nn.Dropout2d(dropout) if dropout else nn.Identity()
         self.second.weight.data *= 0.3
 
     def forward(self, values: Tensor) -> Tensor:
-        update: Tensor = self.second(self.dropout(activate(self.first(values))))
-        return values + update
+        return values + self.update(values)
+
+    def update(self, values: Tensor) -> Tensor:
+        found: Tensor = self.second(self.dropout(activate(self.first(values))))
+        return found
 
 
 def blocks(count: int, width: int, dropout: float) -> nn.Sequential:

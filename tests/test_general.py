@@ -10,12 +10,12 @@ from scans import FAST, attributes, read, save
 from scipy.ndimage import gaussian_filter
 
 from structnoise_infer import InputError, MismatchError, Settings, UsageError, check, denoise, load_model
-from structnoise_infer.adaptive.bands import Filters
+from structnoise_infer.adaptive.bands import FILTERED, Filters
 from structnoise_infer.adaptive.periodograms import Periodograms
 from structnoise_infer.synthetic import scmos_noise, tissue
+from structnoise_train.config import GENERAL
 from structnoise_train.general.files import Files
 from structnoise_train.general.task import GeneralTask
-from structnoise_train.general.training import CONFIG
 
 CLEAN = tissue(np.random.default_rng(5), (256, 256))
 ROWS, COLUMNS = np.indices(CLEAN.shape)
@@ -47,8 +47,8 @@ def test_the_error_falls_and_the_error_bars_hold(general, kind):
     assert result.verdict.status == "passed"
     assert rms(result.mean - CLEAN) < 0.5 * rms(noisy(kind) - CLEAN)
     assert np.mean((result.mean - CLEAN) ** 2 < 1.645**2 * result.variance) > 0.8
-    assert result.mean.mean() == pytest.approx(noisy(kind).mean(), abs=0.05)
-    assert result.verdict.figures["noise_sd"] == pytest.approx(rms(noisy(kind) - CLEAN), rel=0.5)
+    assert result.mean.mean() == pytest.approx(noisy(kind).mean(), abs=0.03)
+    assert result.verdict.figures["noise_sd"] == pytest.approx(rms(noisy(kind) - CLEAN), rel=0.3)
 
 
 @settings(max_examples=6)
@@ -92,6 +92,16 @@ def test_a_local_grating_a_line_and_puncta_survive_stripes_across_them(general):
     kept = (found * extras).sum((1, 2)) / np.square(extras).sum((1, 2))
     assert (kept > 0.85).all()
     assert (kept < 1.1).all()
+
+
+@pytest.mark.parametrize("turn", [np.asarray, np.transpose])
+def test_a_local_grating_and_a_line_survive_stripes_along_them(general, turn):
+    extras, rng = np.zeros((2, *CLEAN.shape)), np.random.default_rng(0)
+    extras[0, 30:90, 30:90] = np.sin(COLUMNS[30:90, 30:90])
+    extras[1, 140:200, 180:182] = 2
+    scan = CLEAN + extras.sum(0) + 0.5 * rng.normal(size=256) + 0.15 * rng.normal(size=CLEAN.shape)
+    found = turn(denoise(turn(scan), model=general, settings=FAST).mean) - CLEAN
+    assert (found * extras).sum((1, 2)) / np.square(extras).sum((1, 2)) == pytest.approx([1, 1], abs=0.25)
 
 
 def test_planes_keep_their_levels_and_odd_pixels_their_neighbours(general):
@@ -180,15 +190,24 @@ def test_turned_filters_split_the_transposed_plane_alike():
     scan = noisy("rows")[:100, :140]
     filters = Filters(*(Periodograms.of([one]).mean + 1e-6 for one in (noisy("rows") - CLEAN, CLEAN)))
     assert filters.turned.turned is None
-    inner = (..., slice(8, -8), slice(8, -8))
+    inner = (slice(FILTERED), slice(8, -8), slice(8, -8))
     assert np.allclose(filters.turned.split(scan.T).mT[inner], filters.split(scan)[inner], atol=0.05)
+
+
+def test_the_last_band_lacks_stripes_that_last_and_holds_a_line_along_them():
+    rng, line = np.random.default_rng(0), np.zeros(CLEAN.shape, np.float32)
+    line[100:160, 50] = 1
+    stripes, white = rng.normal(size=256) + 0 * line, 0.01 * rng.normal(size=CLEAN.shape)
+    filters = Filters(*(Periodograms.of([one]).mean + 1e-6 for one in (stripes + white, 1e-3 * CLEAN)))
+    assert rms(filters.split(stripes)[-1]) < 0.01
+    assert filters.split(stripes + line)[-1, 110:150, 50].mean() > 0.7
 
 
 def test_every_part_of_the_network_learns_from_made_up_files():
     import torch
 
     rng, files = np.random.default_rng(0), Files([[CLEAN]], 0)
-    task = GeneralTask(CONFIG, files, torch.device("cpu"), 0)
+    task = GeneralTask(GENERAL, files, torch.device("cpu"), 0)
     task.renew(task.network, 0, rng)
     task.loss(0, 0, rng)[0].backward()
     network = task.network

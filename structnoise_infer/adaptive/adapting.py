@@ -83,12 +83,14 @@ def adapt(model: Model, scan: Sample, darks: Sample | None = None) -> Adaptation
         level - offset + _RANGE * sd,
         keeps_offset=darks is None,
     )
+    # The reader knows the noise's share of a peak better than the peak's height.
+    noise = float(np.mean(power.mean * spectra[0] / spectra.sum(axis=0)))
     figures = {
         "median": level,
-        "noise_sd": sd * float(np.sqrt(spectra[0].mean())),
+        "noise_sd": sd * noise**0.5,
         "white_noise_sd": sd * float(np.sqrt(np.median(spectra[0]))),
     }
-    problems = _problems(scan, windows, power, dark_power, float(spectra[0].mean()))
+    problems = _problems(scan, windows, power, dark_power, noise)
     if dark_power and _holds_specimen(model, dark_power):
         problems += ("the calibration frames show a specimen or a scene, and must be recorded with no light",)
     too_few = min(windows.shape[1:]) < MIN_SIDE or np.isfinite(windows).sum() < MIN_PIXELS

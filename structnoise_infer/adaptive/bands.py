@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from structnoise_infer.adaptive.periodograms import GRID
 from structnoise_infer.arrays import Array, Float32
 
-BANDS, FIGURES = 4, 14
+FILTERED, BANDS, FIGURES = 4, 5, 14
 REACH = GRID // 2
-HALO = 2 * REACH
+# A stripe that lasts is measured by the median of so many runs of so many pixels.
+_RUNS, _RUN = 17, 16
+HALO = 2 * REACH + _RUN * (_RUNS // 2 + 1)
 """The context that `Filters.split` needs on each side."""
 # The Wiener filters for a signal this many times weaker and stronger than the file's.
 _STEP = 8
@@ -58,20 +61,22 @@ class Filters:
     def split(self, planes: Float32) -> Float32:
         """(..., BANDS, H, W) from (..., H, W), in which NaN is missing.
 
-        The first band is what the Wiener estimate only just keeps. It lacks the others: what it only just
-        drops, and the rest, in the noise's quiet and in its loud directions.
+        The first band is what the Wiener estimate only just keeps. It lacks the next three: what it only just
+        drops, and the rest, in the noise's quiet and in its loud directions. These filters are too short to
+        tell a line from a stripe, so the last band is the second and the fourth, less the stripes that last.
         """
         height, width = planes.shape[-2:]
         size = (_fast(height + 2 * REACH), _fast(width + 2 * REACH))
         responses = _transforms(self, size)
         spectrum = np.fft.rfft2(self._extended(planes, size), size)
         inside = (..., slice(REACH, REACH + height), slice(REACH, REACH + width))
-        return np.stack([np.fft.irfft2(spectrum * one, size)[inside] for one in responses[:BANDS]], axis=-3)
+        bands = [np.fft.irfft2(spectrum * one, size)[inside] for one in responses[:FILTERED]]
+        return np.stack([*bands, _passing(_passing(bands[1] + bands[3], -2), -1)], axis=-3)
 
     def _extended(self, planes: Float32, size: tuple[int, int]) -> Float32:
         """Mirror the planes at their edges, but let waves run on: a mirrored one would pass its notch."""
         present = np.isfinite(planes)
-        peaks, _, wide, narrow = _transforms(self, size)[BANDS:]
+        peaks, _, wide, narrow = _transforms(self, size)[FILTERED:]
         values = np.fft.rfft2(_framed(np.where(present, planes, 0)), size)
         leak, reach, cover, near = (
             _whole_plane(self, planes.shape[-2:], size) if present.all() else _coverage(self, present, size)
@@ -109,7 +114,7 @@ class Filters:
 
     @functools.cached_property
     def kernels(self) -> Float32:
-        """One for each band; then the noise's peaks, that kernel's envelope, and a wide and a narrow blur."""
+        """The bands'; then the noise's peaks, that kernel's envelope, and a wide and a narrow blur."""
         lines = np.maximum(np.median(self.noise, axis=0), np.median(self.noise, axis=1, keepdims=True))
         peaks = np.maximum(self.noise - 4 * lines, 0) / (self.signal + self.noise)
         taper = np.outer(_TAPER, _TAPER)
@@ -118,6 +123,19 @@ class Filters:
         kernels -= kernels.sum((1, 2), keepdims=True) * taper / taper.sum()
         smoothers = np.abs(kernels[-1]) + 1e-12, taper, taper / (1 + _LAGS[:, None] ** 2 + _LAGS**2) ** 1.5
         return np.array([*kernels, *(kernel / kernel.sum() for kernel in smoothers)], np.float32)
+
+
+def _passing(planes: Array, axis: int) -> Array:
+    """The planes less what lasts along `axis`."""
+    length = planes.shape[axis]
+    starts = np.arange(0, length, _RUN)
+    sizes = np.diff(starts, append=length).astype(np.float32)
+    means = np.moveaxis(np.add.reduceat(planes, starts, axis), axis, -1) / sizes
+    count = min(_RUNS, len(starts))
+    ranked = np.sort(sliding_window_view(means, count, -1))
+    medians = np.moveaxis((ranked[..., count // 2] + ranked[..., (count - 1) // 2]) / 2, -1, axis)
+    found: Array = planes - medians.take(np.arange(length) // _RUN - count // 2, axis, mode="clip")
+    return found
 
 
 @functools.lru_cache(maxsize=2)
@@ -138,7 +156,7 @@ def _coverage(filters: Filters, present: Array, size: tuple[int, int]) -> list[A
     spectrum, (height, width) = np.fft.rfft2(known, size), known.shape[-2:]
     return [
         np.fft.irfft2(spectrum * one, size)[..., :height, :width]
-        for one in _transforms(filters, size)[BANDS:]
+        for one in _transforms(filters, size)[FILTERED:]
     ]
 
 

@@ -13,11 +13,11 @@ SIDE = 384
 def draw_picture(rng: Rng) -> Float32:
     """A (SIDE, SIDE) picture of any scale."""
     kind = (_leaves, _regions, _walls, _fibres, _bodies)[rng.integers(5)]
-    return np.asarray(ndimage.gaussian_filter(kind(rng), between(rng, 0.5, 1.4)), np.float32)
+    return np.asarray(ndimage.gaussian_filter(kind(rng), between(rng, 0.25, 1.5)), np.float32)
 
 
 def add_structure(rng: Rng, frame: Float32) -> None:
-    """Add, in place, what a denoiser might take for noise: puncta, a straight line, or a patch of grating."""
+    """Add, in place, what a denoiser might take for noise: puncta, a line or bar, or a patch of grating."""
     height, width = frame.shape
     rows, columns = np.ogrid[:height, :width]
     kind = rng.choice(3, p=[0.15, 0.5, 0.35])
@@ -29,13 +29,17 @@ def add_structure(rng: Rng, frame: Float32) -> None:
     angle = rng.integers(2) * np.pi / 2 if rng.random() < 0.85 else rng.uniform(0, np.pi)
     y, x = rows - rng.uniform(0, height), columns - rng.uniform(0, width)
     along, across = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
-    length, breadth = rng.uniform(0.05, 0.22, 2) * min(height, width, 256)
+    length, breadth = rng.uniform(0.04, 0.25, 2) * min(height, width, 256)
     if kind == 1:
-        shape = np.exp(-0.5 * (across / between(rng, 0.5, 3)) ** 2) * np.clip(1.5 * length - abs(along), 0, 1)
+        thin = np.abs(across) / between(rng, 0.5, 4)
+        profile = np.exp(-0.5 * thin**2) if rng.random() < 0.6 else thin < 1
+        shape = profile * np.clip(1.5 * length - abs(along), 0, 1)
     else:
         edge = np.minimum(length - np.abs(along), breadth - np.abs(across)) / between(rng, 1, 12)
-        shape = np.clip(edge, 0, 1) * (np.sin(2 * np.pi * across / between(rng, 3, 20)) + rng.random())
-    frame += shape * between(rng, 0.7, 4) * rng.choice([-1, 1, 1])
+        wave = np.sin(2 * np.pi * across / between(rng, 3, 20))
+        wave = np.sign(wave) if rng.random() < 0.2 else wave
+        shape = np.clip(edge, 0, 1) * (wave + rng.choice([0, rng.random(), 1]))
+    frame += shape * between(rng, 0.5, 4) * rng.choice([-1, 1, 1])
 
 
 def _field(rng: Rng, scale: float, slope: float = 2.0) -> Array:

@@ -12,8 +12,8 @@ from structnoise_train.general.drawing import add_structure, draw_picture
 from structnoise_train.general.noises import Rng, between, record
 
 _DRAWN_SHARE, _DRAWN = 0.45, 400
-_CLEAN_SHARE, _EMPTY_SHARE, _FAINT_SHARE, _DARKS_SHARE = 0.05, 0.05, 0.12, 0.2
-_SHIFTED_SHARE, _STRIPED_SHARE, _STRUCTURED_SHARE = 0.12, 0.4, 0.55
+_CLEAN_SHARE, _EMPTY_SHARE, _FAINT_SHARE, _DARKS_SHARE = 0.06, 0.05, 0.12, 0.25
+_SHIFTED_SHARE, _STRIPED_SHARE, _STRUCTURED_SHARE = 0.12, 0.3, 0.55
 _MOST_PIXELS = 2**18
 
 
@@ -48,7 +48,7 @@ class Files:
         striped = rng.random() < _STRIPED_SHARE
         strength = between(rng, 0.01, 0.1) if faint else between(rng, 0.3 if striped else 0.1, 2)
         if _EMPTY_SHARE <= kind < _EMPTY_SHARE + _CLEAN_SHARE:
-            strength = 0.002
+            strength = between(rng, 0.001, 0.01)
         shift = np.float32(rng.normal(0, between(rng, 0.3, 20)) * (rng.random() < _SHIFTED_SHARE))
         darks = shape[0] * (rng.random() < _DARKS_SHARE)
         return File(signal, *record(rng, signal, darks, strength, striped), shift)
@@ -57,18 +57,21 @@ class Files:
         """Turned, scaled and toned parts of one picture, with sd about 1."""
         count, height, width = shape
         picture = self._picture(rng)
-        zoom = between(rng, 0.6, 1.6)
+        zoom = between(rng, 0.5, 2.2)
         source = torch.from_numpy(np.ascontiguousarray(picture))[None, None]
         if zoom > 1.2:
             source = F.avg_pool2d(source, 2, 1)
-        angles = rng.integers(4, size=count) * np.pi / 2 if rng.random() < 0.5 else rng.uniform(0, 7, count)
+        square = rng.random() < 0.5
+        angles = rng.integers(4, size=count) * np.pi / 2 if square else rng.uniform(0, 7, count)
         size = np.array(source.shape[:1:-1])
         cos, sin = zoom * np.cos(angles), zoom * np.sin(angles)
         shifts = rng.uniform(-1, 1, (2, count)) * np.maximum(size - zoom * max(height, width), 0)[:, None]
         matrices = np.array([[cos * width, -sin * height, shifts[0]], [sin * width, cos * height, shifts[1]]])
         mapping = torch.from_numpy(matrices / size[:, None, None]).permute(2, 0, 1).float()
         grid = F.affine_grid(mapping, [count, 1, height, width], align_corners=False)
-        warped = F.grid_sample(source, grid.view(1, -1, width, 2), "bicubic", "reflection", False)
+        # Interpolation smooths, and some pictures must be as sharp as their pixels allow.
+        mode = "nearest" if zoom > 1 and square and rng.random() < 0.3 else "bicubic"
+        warped = F.grid_sample(source, grid.view(1, -1, width, 2), mode, "reflection", False)
         frames = warped.view(shape).numpy()
 
         sample = picture[::4, ::4]
@@ -98,9 +101,9 @@ def _shape(rng: Rng) -> tuple[int, int, int]:
     kind = rng.random()
     if kind < 0.02:
         height, width = (round(between(rng, 1, 200)) for _ in range(2))
-    elif kind < 0.12:
-        height, width = rng.integers(20, 128, 2).tolist()
+    elif kind < 0.16:
+        height, width = np.rint(between(rng, 20, 110) * rng.uniform(0.85, 1.2, 2)).astype(int).tolist()
     else:
         height = width = int(rng.choice([128, 128, 192, 256, 256, 320]))
     most = min(64, _MOST_PIXELS // (height * width))
-    return (1 if rng.random() < 0.55 else round(between(rng, 1, most))), height, width
+    return (1 if rng.random() < (0.55 if most < 64 else 0.2) else round(between(rng, 1, most))), height, width

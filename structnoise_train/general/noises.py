@@ -77,7 +77,7 @@ def _filtered(rng: Rng, shape: Shape, response: Callable[[Array, Array], Array])
 def _stripes(rng: Rng, shape: Shape, wide: float = 0) -> Array:
     """An offset for each column, which holds for the whole frame or for a run of rows."""
     count, height, width = shape
-    run = height if rng.random() < 0.5 else round(between(rng, 20, 160))
+    run = height if rng.random() < 0.55 else round(between(rng, 20, 160))
     start = (
         0
         if run == height or rng.random() < 0.5

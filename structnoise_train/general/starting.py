@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 
 from structnoise_infer.adaptive.adapting import read_spectra
 from structnoise_infer.adaptive.bands import Filters
@@ -12,26 +13,33 @@ from structnoise_infer.bundle import WEIGHTS
 from structnoise_infer.catalog import load_model, locate, read_model
 from structnoise_infer.errors import UsageError
 from structnoise_train.adaptive_ladder import AdaptiveLadder
-from structnoise_train.config import Config, LadderConfig
+from structnoise_train.config import GENERAL, Config, LadderConfig
 from structnoise_train.data import Data, Frames
 
 _WINDOWS = 64
+# Small steps keep what the model knows. The filters need a crop of their own size.
+_SCHEDULE = {"rate": 1e-3, "crop": GRID, "batch": 1, "cuda_batch": 4}
 
 
-def starting_model(name: str | Path, config: Config) -> str:
-    """The model's absolute path, if a run with `config` can start from it."""
+def starting_model(name: str | Path) -> str:
+    """The model's absolute path, if a run can start from it."""
     if WEIGHTS not in read_model(name).files:
         raise UsageError(f"{name}: --from needs a general model, such as `general`.")
+    return str(locate(name).absolute())
+
+
+def starting_config(config: Config) -> Config:
+    """The general model's sizes, and a schedule that suits them."""
     if config.ladder != LadderConfig() or not config.refine:
         raise UsageError(
             "--from keeps the general model's sizes and method. Leave out --preset and --method."
         )
-    return str(locate(name).absolute())
+    return replace(config, ladder=GENERAL.ladder, schedule=replace(config.schedule, **_SCHEDULE))
 
 
 def starting_ladder(path: str, data: Data) -> AdaptiveLadder:
     assert data.images is not None
-    model, ladder = load_model(Path(path), device="cpu"), AdaptiveLadder(LadderConfig())
+    model, ladder = load_model(Path(path), device="cpu"), AdaptiveLadder(GENERAL.ladder)
     weights = model.bundle.arrays(WEIGHTS)
     ladder.load_state_dict({name: torch.from_numpy(values).float() for name, values in weights.items()})
     ladder.specialise(Filters(*read_spectra(model, _power(data.images.train), _power(data.darks.all))))

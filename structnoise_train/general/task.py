@@ -17,7 +17,8 @@ from structnoise_train.general.files import File, Files
 from structnoise_train.general.reader import Reader, reading_loss
 
 _POOL, _STEPS_A_FILE, _KEPT_PIXELS = 160, 4, 2**16
-_SIDES = (64, 64, 64, 64, 64, 96, 96, 128)
+# Most crops are tall: only its ends tell a line of the specimen from a stripe.
+_CROPS = ((64, 64), (64, 64), (128, 64), (128, 64), (128, 48), (192, 32), (192, 64), (256, 48), (96, 128))
 # Small weights slow neither the heads nor the reader, but keep them from using up the gradient's clip.
 _HEAD_WEIGHT, _READER_WEIGHT, _SAMPLING_EVERY = 0.03, 0.02, 12
 _VALIDATION_FILES = 64
@@ -57,10 +58,11 @@ class GeneralTask:
             split, misreading = self.read(self.network, self.files.make(rng))
             figures["reading"] = _READER_WEIGHT * misreading
             self.pool.append(split)
-        side = int(rng.choice(_SIDES))
-        count = round(self.config.schedule.crops(64, self.device.type) * 64**2 / side**2)
-        chosen = [self.pool[index] for index in rng.integers(len(self.pool), size=max(1, count))]
-        crops = np.stack([_crop(split.frames, side, rng) for split in chosen])
+        rows, columns = _CROPS[rng.integers(len(_CROPS))]
+        count = self.config.schedule.crops(64, self.device.type) * 64**2 // (rows * columns)
+        tall = [split for split in self.pool if rows <= max(64, split.frames.shape[2])] or self.pool
+        chosen = [tall[index] for index in rng.integers(len(tall), size=count)]
+        crops = np.stack([_crop(split.frames, (rows, columns), rng) for split in chosen])
         encoded, truth, mask = self._encode(self.network, crops, np.stack([one.figures for one in chosen]))
         error = (encoded.estimate - truth).square()
         # Linear for usual errors, so that the estimate is a mean; a badly read file must not take over.
@@ -115,9 +117,10 @@ class GeneralTask:
         return torch.from_numpy(values).to(self.device, torch.float32)
 
 
-def _crop(frames: Float32, side: int, rng: np.random.Generator) -> Float32:
+def _crop(frames: Float32, shape: tuple[int, int], rng: np.random.Generator) -> Float32:
     """A flipped crop, padded with zeros. It often lies at an edge, where the bands are less exact."""
     frame = frames[rng.integers(len(frames)), :, :: rng.choice([-1, 1]), :: rng.choice([-1, 1])]
-    top, left = (round(max(0, n - side) * np.clip(rng.uniform(-0.1, 1.1), 0, 1)) for n in frame.shape[1:])
-    part = frame[:, top : top + side, left : left + side]
-    return np.pad(part, [(0, 0), *((0, side - length) for length in part.shape[1:])])
+    spare = np.subtract(frame.shape[1:], shape)
+    top, left = np.rint(spare.clip(0) * rng.uniform(-0.1, 1.1, 2).clip(0, 1)).astype(int)
+    part = frame[:, top : top + shape[0], left : left + shape[1]]
+    return np.pad(part, [(0, 0), *((0, missing) for missing in (-spare).clip(0))])

@@ -12,7 +12,7 @@ from structnoise_infer.manifest import Normalisation, Training
 from structnoise_infer.model import Model
 from structnoise_train import team
 from structnoise_train.clock import Clock, Observer
-from structnoise_train.config import Config, Schedule
+from structnoise_train.config import GENERAL
 from structnoise_train.error_bars import Trial, fit_blend
 from structnoise_train.freezing import claim, manifest_of, write_model
 from structnoise_train.general.files import Files
@@ -22,8 +22,6 @@ from structnoise_train.graphs import export_ladder, export_reader
 from structnoise_train.loop import Record, Trainer
 from structnoise_train.run import RunFolder, choose_device
 
-# No file is seen twice, so nothing overfits and the last weights are always kept.
-CONFIG = Config("general", schedule=Schedule("muon", 1.2e-3, batch=6, cuda_batch=24, settle_steps=10**12))
 _FINISH_SECONDS, _BLEND_FILES = 60, 24
 
 
@@ -33,9 +31,9 @@ def train_general(
     """Train on the public images under `clean`. The same call resumes from `<out>.run`."""
     clock, folder, chosen = Clock(minutes, observer), RunFolder.beside(out), choose_device(device)
     claim(out, overwrite=True)
-    task = GeneralTask(CONFIG, Files(read_groups(clean), 0), chosen, 0)
+    task = GeneralTask(GENERAL, Files(read_groups(clean), 0), chosen, 0)
     with team.joined(chosen):
-        trainer = Trainer(task, CONFIG.schedule, folder.ladder, 0)
+        trainer = Trainer(task, GENERAL.schedule, folder.ladder, 0)
         clock.run_last(trainer, "general model", _FINISH_SECONDS)
         folder.write_log({"general": trainer.record})
         team.led(lambda: freeze_general(task, trainer.result(), trainer.record, out).manifest)
@@ -50,7 +48,7 @@ def freeze_general(task: GeneralTask, network: General, record: Record, out: Pat
     training = Training(
         images=SUMMARY,
         calibration="",
-        preset=CONFIG.name,
+        preset=GENERAL.name,
         noise_model="",
         noise_nll=None,
         steps=record.best_step,
