@@ -59,7 +59,7 @@ class LadderConfig(Struct, frozen=True):
     """
 
     encoder: tuple[int, ...] = (32, 48, 48, 48)
-    decoder: tuple[int, ...] = (16, 32, 32)
+    decoder: tuple[int, ...] = (16, 16, 16)
     latents: tuple[int, ...] = (4, 8, 8)
     encoder_blocks: int = 1
     decoder_blocks: int = 0
@@ -106,7 +106,7 @@ PRESETS = {
 # No file is seen twice, so nothing overfits and the last weights are always kept.
 GENERAL = Config(
     "general",
-    ladder=LadderConfig(encoder=(48, 64, 64, 64)),
+    ladder=LadderConfig(encoder=(48, 64, 64, 64), decoder=(16, 32, 32)),
     schedule=Schedule("muon", 8e-4, batch=9, cuda_batch=36, settle_steps=10**12),
 )
 NOISE_KINDS = ("autoregressive", "gaussian", "mixture", "histogram")
