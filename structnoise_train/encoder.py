@@ -76,9 +76,8 @@ class Encoder(BaseEncoder):
 
     def forward(self, image: Tensor, mask: Tensor) -> Encoded:
         correction, features = self.run(self._views(image, mask) * self.view_gains)
-        return Encoded(
-            self.kept(self.signal_share * image + self.noise_sd * correction, image, mask), features
-        )
+        estimate = self.signal_share * image + self.noise_sd * correction
+        return Encoded(self.kept(estimate, image, mask), features)
 
     def _views(self, image: Tensor, mask: Tensor) -> Tensor:
         """x, A x, AᵀA x and a high-pass of x. The middle two lack the noise's structure."""

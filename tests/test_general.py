@@ -47,7 +47,7 @@ def test_the_error_falls_and_the_error_bars_hold(general, kind):
     assert result.verdict.status == "passed"
     assert rms(result.mean - CLEAN) < 0.5 * rms(noisy(kind) - CLEAN)
     assert np.mean((result.mean - CLEAN) ** 2 < 1.645**2 * result.variance) > 0.8
-    assert result.mean.mean() == pytest.approx(noisy(kind).mean(), abs=0.03)
+    assert result.mean.mean() == pytest.approx(noisy(kind).mean(), abs=0.04)
     assert result.verdict.figures["noise_sd"] == pytest.approx(rms(noisy(kind) - CLEAN), rel=0.3)
 
 

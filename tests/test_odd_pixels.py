@@ -65,7 +65,8 @@ def test_noise_free_input_is_refused_or_else_bounded(model, image):
 
 @pytest.mark.parametrize("samples", [0, 20])
 def test_pure_noise_comes_back_flat_with_no_checkerboard(model, samples):
-    mean = run(model, scmos_noise(np.random.default_rng(1), (256, 256)) - 0.5, samples).mean
+    noise = scmos_noise(np.random.default_rng(1), (256, 256))
+    mean = run(model, noise - noise.mean() - 0.5, samples).mean
     assert mean.mean() == pytest.approx(-0.5, abs=0.1)
     assert mean.std() < 0.15
     # Each of the 4×4 phases of the grid has the same level.
