@@ -56,7 +56,8 @@ def _pixel_unshuffle(self: Any, downscale_factor: int) -> Any:
     picks = np.eye(channels * side**2).reshape(-1, channels, side, side)
     if channels > 4 and (spare := -channels % 4):
         # onnxruntime's WebGPU plugin gives wrong values for nine input channels, with no error.
-        self = op.Pad(self, op.Constant(value_ints=[0, 0, 0, 0, 0, spare, 0, 0]))
+        pads: Any = op.Constant(value_ints=[0, 0, 0, 0, 0, spare, 0, 0])
+        self = op.Pad(self, pads)
         picks = np.pad(picks, [(0, 0), (0, spare), (0, 0), (0, 0)])
     return op.Conv(self, _constant(picks), strides=[side, side])
 
