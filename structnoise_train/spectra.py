@@ -14,7 +14,7 @@ def periodogram(planes: Tensor, side: int) -> Tensor:
 
 
 def apply_filter(planes: Tensor, response: Tensor) -> Tensor:
-    """Filter with a real, symmetric response that is given at all the planes' frequencies."""
+    """Filter with a real, symmetric response at the planes' frequencies: all, or those of `rfft2`."""
     half = response[:, : planes.shape[-1] // 2 + 1]
     filtered: Tensor = torch.fft.irfft2(torch.fft.rfft2(planes) * half, planes.shape[-2:])
     return filtered

@@ -8,6 +8,7 @@ from structnoise_infer import kspace
 from structnoise_infer.arrays import Array, Float32
 from structnoise_train.data import Frames
 from structnoise_train.ladder import Ladder
+from structnoise_train.spectra import apply_filter
 
 
 def completed(
@@ -21,21 +22,17 @@ def completed(
     plane, other = _exchanged(pair, rng) if undersampled else pair
 
     def tensor(values: Array) -> Tensor:
-        return torch.from_numpy(values).to(inputs.device, torch.float32)[None, None]
+        return torch.from_numpy(values).to(inputs.device, torch.float32)
 
-    def filtered(planes: Tensor, gains: Array) -> Tensor:
-        found: Tensor = torch.fft.irfft2(torch.fft.rfft2(planes) * tensor(gains), plane.shape)
-        return found
-
-    image, target = tensor(plane), tensor(other)
+    image, target = (tensor(one)[None, None] for one in (plane, other))
     mask = torch.ones_like(image)
-    estimate = filtered(ladder.encode(image, mask).estimate, ~kspace.measured(plane)[1])
+    estimate = apply_filter(ladder.encode(image, mask).estimate, tensor(~kspace.measured(plane)[1]))
     estimate = estimate + tensor(kspace.put_back(np.zeros_like(plane), plane, decay))
     if undersampled:
         # The target's sampling does to the estimate nearly what it did to the truth, and on average nothing.
         # Without that part, the target's noise has the size of the error, and not of the signal.
         weights = kspace.measured(other)[1] / kspace.chances(plane.shape, decay)
-        target = target - filtered(estimate.detach(), weights - 1)
+        target = target - apply_filter(estimate.detach(), tensor(weights - 1))
     return estimate, target, mask
 
 
