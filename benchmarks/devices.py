@@ -68,7 +68,7 @@ def eager(run: Path, threads: int) -> dict[str, Callable[[Float32, Settings], Fl
                     torch.randn(1, *level.shape[2:], count, device=device).permute(0, 3, 1, 2)
                     for level, count in zip(encoded.features, config.latents, strict=False)
                 ]
-                deviation = ladder.decoder(contexts, normals)[0].sub_(encoded.estimate)[0, 0]
+                deviation = ladder.decoder(contexts, normals).sub_(encoded.estimate)[0, 0]
                 sums[0].add_(deviation)
                 sums[1].addcmul_(deviation, deviation)
             return torch.cat([encoded.estimate[0], variance[0].sqrt(), sums]).cpu().numpy()[:2]

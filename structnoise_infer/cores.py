@@ -3,9 +3,9 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -21,6 +21,19 @@ def carry_on() -> None:
 def usable_cores() -> int:
     """A batch system or `taskset` may allow this process fewer cores than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Inline(Executor):
+    """The caller's own thread, for work that is shorter than handing it to another."""
+
+    def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
+        future: Future[Result] = Future()
+        future.set_result(fn(*args, **kwargs))
+        return future
+
+
+def pool_for(tasks: int, threads: int) -> Executor:
+    return ThreadPoolExecutor(threads) if tasks > 1 else Inline()
 
 
 class Cores:
@@ -67,6 +80,6 @@ class Cores:
                 go_on()
                 return work(item, go_on)
 
-        with ThreadPoolExecutor(self.count) as pool, ending_the_rest():
+        with pool_for(len(items), self.count) as pool, ending_the_rest():
             for item, result in zip(items, pool.map(on_a_core, items), strict=True):
                 collect(item, result)

@@ -20,7 +20,7 @@ class _Columns(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.far, self.near = Block(width, rows=5), Block(width)
+        self.far, self.near = Block(width, ((5, 3), (5, 3))), Block(width)
 
     def forward(self, state: Tensor) -> Tensor:
         runs = F.avg_pool2d(state, (4, 1))

@@ -46,12 +46,13 @@ class AdaptiveLadder(Ladder):
     def variance(self, features: Sequence[Tensor], size: Sequence[int]) -> Tensor:
         return self._turn(super().variance(features, (size[-1], size[-2]) if self.turned else size))
 
-    def sample(self, features: Sequence[Tensor], size: Sequence[int]) -> tuple[Tensor, Tensor]:
-        drawn, divergences = super().sample(features, (size[-1], size[-2]) if self.turned else size)
-        return self._turn(drawn), divergences
+    def sample(
+        self, features: Sequence[Tensor], size: Sequence[int], divergences: list[Tensor] | None = None
+    ) -> Tensor:
+        return self._turn(super().sample(features, (size[-1], size[-2]) if self.turned else size, divergences))
 
     def deviation(self, encoded: Encoded) -> Tensor:
-        return self.sample(encoded.features, encoded.estimate.shape)[0]
+        return self.sample(encoded.features, encoded.estimate.shape)
 
     def sampling_loss(self, encoded: Encoded, truth: Tensor, mask: Tensor) -> Tensor:
         """The ranked probability score of two samples, on pixels and on the means of regions.
@@ -59,7 +60,7 @@ class AdaptiveLadder(Ladder):
         It is least where the samples are spread like the real error. Training it leaves the estimate alone.
         """
         twice = [level.detach().repeat(2, 1, 1, 1) for level in encoded.features]
-        first, second = self.sample(twice, truth.shape)[0].chunk(2)
+        first, second = self.sample(twice, truth.shape).chunk(2)
         error = truth - encoded.estimate.detach()
         gaps = torch.cat([first - error, second - error, first - second, error], 1) * mask
         sizes = [F.avg_pool2d(gaps, region, ceil_mode=True).abs().mean((0, 2, 3)) for region in _REGIONS]

@@ -56,26 +56,33 @@ class LadderConfig(Struct, frozen=True):
     """One entry per level, finest first; level i works at 1 / 2**(i + 1) of the resolution.
 
     A level with 0 latents is deterministic. The `cut` finest levels draw from their prior alone.
+    Most of the time goes on the finest levels, so the encoder's `light` finest have blocks with one 3×3
+    kernel and not two. So has a `light_decoder` throughout, bar its finest level, which has none.
     """
 
     encoder: tuple[int, ...] = (32, 48, 48, 48)
     decoder: tuple[int, ...] = (16, 16, 16)
     latents: tuple[int, ...] = (4, 8, 8)
     encoder_blocks: int = 1
-    decoder_blocks: int = 0
+    decoder_blocks: int = 1
     dropout: float = 0.0
     cut: int = 0
+    light: int = 2
+    light_decoder: bool = True
 
 
 class Config(Struct, frozen=True):
-    """With `refine` off, training is the published HDN: the ELBO alone, and the result is its samples'."""
+    """With `refine` off, training is the published HDN: the ELBO alone, and the result is its samples'.
+
+    `free_bits` is the KL divergence that each level has for nothing, in nats for 64×64 pixels.
+    """
 
     name: str
     noise: NoiseConfig = NoiseConfig()
     noise_schedule: Schedule = Schedule("adam", 1e-2, batch=2, max_steps=30_000, clip=0.5, cuda_batch=8)
     ladder: LadderConfig = LadderConfig()
     schedule: Schedule = Schedule("muon", 2e-3, batch=2, cuda_batch=8, settle_steps=_SETTLE)
-    free_bits: float = 0.0
+    free_bits: float = 40.0
     refine: bool = True
 
 
@@ -88,7 +95,7 @@ PRESETS = {
             noise=NoiseConfig(channels=32, components=5),
             noise_schedule=Schedule("adam", 6e-3, batch=16, max_steps=30_000, clip=0.5),
             ladder=LadderConfig(
-                (64, 96, 96, 96), (32, 48, 48), (4, 8, 8), encoder_blocks=2, decoder_blocks=1
+                (64, 96, 96, 96), (32, 48, 48), (4, 8, 8), encoder_blocks=2, decoder_blocks=2, light=0
             ),
             schedule=Schedule("muon", 1e-3, batch=16, settle_steps=_SETTLE),
         ),
@@ -96,7 +103,7 @@ PRESETS = {
             "paper",
             noise=NoiseConfig("gated", channels=128, components=10),
             noise_schedule=Schedule("adam", 1e-4, batch=8, decay="epoch", max_steps=12_000, patience=2),
-            ladder=LadderConfig((64,) * 6, (64,) * 6, (32,) * 6, 4, 4, dropout=0.2),
+            ladder=LadderConfig((64,) * 6, (64,) * 6, (32,) * 6, 4, 4, dropout=0.2, light=0, light_decoder=False),
             schedule=Schedule("adamax", 3e-4, batch=8, decay="plateau"),
             free_bits=0.5,
             refine=False,
@@ -106,7 +113,7 @@ PRESETS = {
 # No file is seen twice, so nothing overfits and the last weights are always kept.
 GENERAL = Config(
     "general",
-    ladder=LadderConfig(encoder=(48, 64, 64, 64), decoder=(16, 32, 32)),
+    ladder=LadderConfig(encoder=(48, 64, 64, 64), light=0),
     schedule=Schedule("muon", 8e-4, batch=9, cuda_batch=36, settle_steps=10**12),
 )
 NOISE_KINDS = ("autoregressive", "gaussian", "mixture", "histogram")

@@ -10,7 +10,7 @@ from structnoise_train.config import LadderConfig
 from structnoise_train.levels import LevelKeeper
 from structnoise_train.noise.base import masked_mean
 from structnoise_train.noise.whitening import LINE, PATCH, Whitener
-from structnoise_train.unet import UNet, activate
+from structnoise_train.unet import Head, UNet, activate
 
 _VIEWS = 4
 
@@ -31,14 +31,18 @@ class BaseEncoder(UNet):
     variance_floor: Tensor
 
     def __init__(self, config: LadderConfig, inputs: int, outputs: int, reach: int) -> None:
-        super().__init__(inputs, outputs, config.encoder, config.encoder_blocks, config.dropout)
-        self.halo = reach + 6 + self.stride + 8 * config.encoder_blocks * (self.stride - 1)
+        super().__init__(inputs, outputs, config.encoder, config.encoder_blocks, config.dropout, config.light)
+        self.filter_reach = reach
         self.register_buffer("noise_sd", torch.ones(()))
         self.register_buffer("variance_gain", torch.ones(()))
         self.register_buffer("variance_floor", torch.zeros(()), persistent=False)
         self.error_hidden = nn.Conv2d(config.encoder[0], 16, 1)
-        self.error_out = nn.Conv2d(16, 4, 3, padding=1)
+        self.error_out = Head(16)
         self.keeper: LevelKeeper | None = None
+
+    def halo(self, margin: int) -> int:
+        """The context for features `margin` around a tile. The keeper's means need only rough estimates."""
+        return self.filter_reach + max(self.reach(margin), self.keeper.halo if self.keeper else 0)
 
     def kept(self, estimate: Tensor, image: Tensor, mask: Tensor) -> Tensor:
         """Training crops are smaller than the keeper's regions, so they go without it."""
@@ -46,7 +50,7 @@ class BaseEncoder(UNet):
 
     def variance(self, finest: Tensor) -> Tensor:
         """The expected squared error of the estimate. Training it leaves the estimate alone."""
-        raw = F.pixel_shuffle(self.error_out(activate(self.error_hidden(finest.detach()))), 2).float()
+        raw = self.error_out(activate(self.error_hidden(finest.detach())))
         sd = self.noise_sd * (0.25 * F.softplus(raw) + 1e-3)
         return self.variance_gain * sd.square() + self.variance_floor
 

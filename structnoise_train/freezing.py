@@ -118,7 +118,7 @@ def manifest_of(
     ladder: Ladder, norm: Normalisation, blend: Blend | None, training: Training, credit: str, notes: str
 ) -> Manifest:
     stride = ladder.encoder.stride
-    halos = (ladder.encoder.halo + ladder.decoder.halo, ladder.decoder.halo)
+    halos = (ladder.encoder.halo(ladder.decoder.halo), ladder.decoder.halo)
     halo, decoder_halo = (min(round_up(reach, stride), _MAX_HALO) for reach in halos)
     return Manifest(
         created_with={"structnoise": __version__, **{name: version(name) for name in ("torch", "onnx")}},

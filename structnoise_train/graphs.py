@@ -71,7 +71,7 @@ def export_ladder(ladder: Ladder) -> dict[str, bytes]:
             for samples in (range(batch), range(1, batch + 1))
         )
         features = ladder.encoder(*inputs).features
-        samples = ladder.decoder(ladder.decoder.contexts(features), decoder.draws(*keys))[0]
+        samples = ladder.decoder(ladder.decoder.contexts(features), decoder.draws(*keys))
         deviations = F.pixel_unshuffle(samples - estimate if encoder.centred else samples, SQUARE)
         total, squares = (torch.rand(deviations.shape, generator=generator) for _ in range(2))
         expected = (*later, total + deviations, squares + deviations**2, deviations)

@@ -23,21 +23,23 @@ class Ladder(nn.Module):
 
     def deviation(self, encoded: Encoded) -> Tensor:
         """How one sample of each image differs from its estimate."""
-        return self.sample(encoded.features, encoded.estimate.shape)[0] - encoded.estimate
+        return self.sample(encoded.features, encoded.estimate.shape) - encoded.estimate
 
     def variance(self, features: Sequence[Tensor], size: Sequence[int]) -> Tensor:
         with _precision(features[0]):
             return self.encoder.variance(features[0])[..., : size[-2], : size[-1]]
 
-    def sample(self, features: Sequence[Tensor], size: Sequence[int]) -> tuple[Tensor, Tensor]:
-        """One posterior sample of each image, and the (levels, N) KL divergences."""
+    def sample(
+        self, features: Sequence[Tensor], size: Sequence[int], divergences: list[Tensor] | None = None
+    ) -> Tensor:
+        """One posterior sample of each image. `divergences` gains each level's KL divergences, top first."""
         normals = [
             torch.randn(len(level), *level.shape[2:], count, device=level.device).permute(0, 3, 1, 2)
             for level, count in zip(features, self.decoder.latents, strict=False)
         ]
         with _precision(features[0]):
-            signal, divergences = self.decoder(self.decoder.contexts(features), normals)
-        return signal[..., : size[-2], : size[-1]], divergences
+            signal: Tensor = self.decoder(self.decoder.contexts(features), normals, divergences)
+        return signal[..., : size[-2], : size[-1]]
 
     def _encode(self, planes: Sequence[Tensor], *others: Tensor) -> Encoded:
         height, width = planes[0].shape[-2:]

@@ -10,10 +10,8 @@ from torch import Tensor, nn
 from structnoise_infer.latents import TABLE_BITS
 from structnoise_infer.moments import SQUARE
 from structnoise_train.adaptive_ladder import AdaptiveLadder
-from structnoise_train.decoder import Context, Level
 from structnoise_train.ladder import Ladder
 from structnoise_train.tuning import tuned, widened
-from structnoise_train.unet import activate
 
 
 class EncoderGraph(nn.Module):
@@ -24,22 +22,12 @@ class EncoderGraph(nn.Module):
         ladder = tuned(ladder)
         self.encoder, self.decoder = ladder.encoder, ladder.decoder
         self.centred = not isinstance(ladder, AdaptiveLadder)
-        self.contexts = ["centre"] * self.centred + [
-            f"{part}_{index}"
-            for index in self.decoder.informed
-            for part in (("offset",) if self.decoder.levels[index].top else ("hidden", "offset"))
-        ]
+        self.contexts = ["centre"] * self.centred + [f"context_{index}" for index in self.decoder.informed]
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         encoded = self.encoder(*inputs)
         parts = [F.pixel_unshuffle(encoded.estimate, SQUARE)] if self.centred else []
-        for index, context in self.decoder.contexts(encoded.features).items():
-            level = self.decoder.levels[index]
-            assert isinstance(level, Level)
-            if level.top:
-                parts.append(level.posterior(activate(context.hidden)) + context.offset)
-            else:
-                parts += [context.hidden, context.offset]
+        parts += self.decoder.contexts(encoded.features).values()
         return encoded.estimate, self.encoder.variance(encoded.features[0]), *parts
 
 
@@ -97,24 +85,15 @@ class DecoderGraph(nn.Module):
     def __init__(self, ladder: Ladder) -> None:
         super().__init__()
         self.decoder, self.draws = tuned(ladder).decoder, Draws(ladder.decoder.latents)
-        self.decoder.levels[-1].posterior = nn.Identity()
         self.register_buffer("step", torch.tensor([1.0, 0.0]).view(2, 1, 1, 1))
-        # The head's channels run over the pixels of a 2×2 square, then over the squares of a 4×4 one.
-        order = torch.arange(SQUARE**2).view(2, 2, 2, 2).permute(2, 0, 3, 1).flatten()
         self.head = widened(self.decoder.out)
         for parameter in self.head.parameters():
-            parameter.data = self.decoder.signal_sd * parameter.data[order]
+            parameter.data = self.decoder.signal_sd * parameter.data
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         rows, columns, total, squares, *parts = inputs
-        decoder, state = self.decoder, None
-        for index, normal in reversed(list(enumerate(self.draws(rows, columns)))):
-            level, context = decoder.levels[index], None
-            if level.informed:
-                offset = parts.pop()
-                # The top level's offset holds its whole posterior.
-                context = Context(offset.new_zeros(()) if level.top else parts.pop(), offset)
-            state = level(state, context, normal)[0]
+        contexts = {index: parts.pop() for index in reversed(self.decoder.informed)}
+        state = self.decoder.descend(contexts, self.draws(rows, columns))
         # What is left is the estimate, unless the decoder draws deviations from it.
         deviations = self.head(state) - parts[0] if parts else self.head(state)
         sums = total + deviations, squares + deviations * deviations

@@ -148,11 +148,13 @@ class LadderTask:
         self, ladder: Ladder, features: list[Tensor], image: Tensor, mask: Tensor, kl_weight: float
     ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         """The negative ELBO a pixel, the sample behind it, and its terms."""
-        sample, divergences = ladder.sample(features, image.shape)
+        found: list[Tensor] = []
+        sample, divergences = ladder.sample(features, image.shape, found), torch.stack(found[::-1])
         nll = self.noise.nll(image - sample, mask, self.data.shot(sample.detach()))
         pixels = mask.sum().clamp(min=1)
         terms = {f"kl_{level + 1}": kl.sum() / pixels for level, kl in enumerate(divergences)}
-        bound = nll + kl_weight * divergences.clamp(min=self.config.free_bits).sum() / pixels
+        free = self.config.free_bits * image[0].numel() / 64**2
+        bound = nll + kl_weight * divergences.clamp(min=free).sum() / pixels
         return bound, sample, {"reconstruction": nll, **terms}
 
     def _relative(self, error: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ class LevelKeeper(nn.Module):
     def __init__(self, cell: int) -> None:
         super().__init__()
         self.cell, self.reach = cell, _REGION // 2 // cell
+        self.halo = (self.reach + 1) * cell
         self.register_buffer("dark_cover", torch.ones(()))
         self.register_buffer("dark_power", torch.ones(()))
 

@@ -216,7 +216,8 @@ def _optimisers(network: nn.Module, schedule: Schedule) -> list[torch.optim.Opti
     rest: list[Tensor] = []
     for name, parameter in network.named_parameters():
         # Muon suits the kernels between hidden layers, and not those that face the image or the latents.
-        hidden = parameter.dim() == 4 and parameter.shape[-1] > 1 and not ("stem" in name or "out." in name)
+        hidden = parameter.dim() == 4 and not ("stem" in name or "out." in name)
+        hidden = hidden and (parameter.shape[-1] > 1 or name.endswith(("first.weight", "second.weight")))
         (inner if hidden and schedule.optimiser == "muon" else rest).append(parameter)
     adam = torch.optim.Adam(rest, schedule.rate, betas=(0.9, 0.99), fused=True)
     return [adam, Muon(inner, _MUON_RATE * schedule.rate, _WEIGHT_DECAY)] if inner else [adam]

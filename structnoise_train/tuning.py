@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from structnoise_train.ladder import Ladder
 from structnoise_train.polyphase import square_kernels
+from structnoise_train.unet import Head
 
 
 class Blocked(nn.Module):
@@ -27,11 +28,14 @@ class Blocked(nn.Module):
         return F.conv2d(values, values.new_ones(channels, 1, 1, 1), groups=channels)
 
 
-def widened(head: nn.Conv2d) -> nn.Conv2d:
-    """A 3×3 convolution with four outputs, as one with sixteen at every second pixel."""
+def widened(head: Head) -> nn.Conv2d:
+    """A head of one plane, as a convolution with sixteen outputs: the pixels of a 4×4 square."""
     assert head.bias is not None
-    wide = nn.Conv2d(head.in_channels, 4 * head.out_channels, 4, stride=2, padding=1)
-    wide.load_state_dict({"weight": square_kernels(head.weight, 2), "bias": head.bias.repeat_interleave(4)})
+    wide = nn.Conv2d(head.in_channels, 16, 4, stride=2, padding=1)
+    # These run over the pixels of a 2×2 square, then over the squares of a 4×4 one.
+    parts = {"weight": square_kernels(head.weight, 2), "bias": head.bias.repeat_interleave(4)}
+    order = torch.arange(16).view(2, 2, 2, 2).permute(2, 0, 3, 1).flatten()
+    wide.load_state_dict({name: part[order] for name, part in parts.items()})
     return wide
 
 
@@ -39,10 +43,12 @@ def tuned(ladder: Ladder) -> Ladder:
     """A copy for export."""
     ladder = copy.deepcopy(ladder)
     for name, layer in list(ladder.named_modules()):
-        if isinstance(layer, nn.ConvTranspose2d):
+        if name.endswith(".carry"):
+            ladder.set_submodule(name, Blocked())
+        elif name.startswith("encoder.") and isinstance(layer, nn.ConvTranspose2d):
             ladder.set_submodule(name, nn.Sequential(layer, Blocked()))
-        elif name.startswith("encoder.") and isinstance(layer, nn.Conv2d) and layer.out_channels == 4:
-            ladder.set_submodule(name, nn.Sequential(widened(layer), nn.PixelShuffle(2)))
+        elif name.startswith("encoder.") and isinstance(layer, Head) and layer.out_channels == 4:
+            ladder.set_submodule(name, nn.Sequential(widened(layer), nn.PixelShuffle(4)))
     return ladder
 
 
@@ -67,6 +73,12 @@ def _softplus(self: Any) -> Any:
     return op.Max(self, op.Log(op.Add(op.Exp(op.Min(self, _constant(20))), _constant(1))))
 
 
+def _asinh(self: Any) -> Any:
+    """Nor is its asinh."""
+    size = op.Log(op.Add(op.Abs(self), op.Sqrt(op.Add(op.Mul(self, self), _constant(1)))))
+    return op.Mul(size, op.Clip(op.Mul(self, _constant(1e8)), _constant(-1), _constant(1)))
+
+
 def _gather(self: Any, dim: int, index: Any) -> Any:
     """The exporter would cast the indices to int64, which WebGPU lacks."""
     return op.GatherElements(self, index, axis=dim)
@@ -75,5 +87,6 @@ def _gather(self: Any, dim: int, index: Any) -> Any:
 TRANSLATIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     torch.ops.aten.pixel_unshuffle.default: _pixel_unshuffle,
     torch.ops.aten.softplus.default: _softplus,
+    torch.ops.aten.asinh.default: _asinh,
     torch.ops.aten.gather.default: _gather,
 }

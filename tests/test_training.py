@@ -285,8 +285,9 @@ def test_the_paper_preset_has_the_published_shape():
     paper = PRESETS["paper"]
     ladder, noise = Ladder(paper.ladder), build_noise_model(paper.noise)
     image = torch.randn(1, 1, 30, 64)
-    sample, divergences = ladder.sample(ladder.encode(image, torch.ones_like(image)).features, image.shape)
-    assert (sample.shape, divergences.shape) == (image.shape, (6, 1))
+    divergences = []
+    sample = ladder.sample(ladder.encode(image, torch.ones_like(image)).features, image.shape, divergences)
+    assert (sample.shape, torch.stack(divergences).shape) == (image.shape, (6, 1))
     assert noise(image, torch.ones_like(image), torch.zeros_like(image)).means.shape[1] == 10
 
 

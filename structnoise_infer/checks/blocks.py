@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -30,7 +31,7 @@ class Blocks:
             sums = _block_sums(np.where(present, planes, 0), rows, columns)
             counts = _block_sums(present, rows, columns)
             kept = counts.min(axis=1) >= planes[0].size / len(counts) / 4
-            corners = np.stack(np.meshgrid(rows, columns, indexing="ij"), -1).reshape(-1, 2) + window.corner
+            corners = np.add(list(product(rows, columns)), window.corner)
             frames = np.full(kept.sum(), window.frame)
             parts.append((sums[kept] / counts[kept], frames, corners[kept], counts.max(axis=1)[kept]))
         return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
@@ -48,21 +49,29 @@ class Blocks:
 
 def count_independent(frames: Array, corners: Array) -> int:
     """How many of these pieces count as independent: a stripe can tie a whole row or column together."""
-    return sum(min(len(set(axis)) for axis in corners[frames == frame].T) for frame in np.unique(frames))
+    return sum(min(len(set(axis)) for axis in corners[frames == frame].T.tolist()) for frame in set(frames.tolist()))
 
 
-def shifted(plane: Array, lag: tuple[int, int]) -> Array:
-    """The value `lag` (rows down, columns right) from each pixel, and NaN where that is outside."""
-    reach = max(map(abs, lag))
-    top, left = (reach + step for step in lag)
-    return np.pad(plane, reach, constant_values=np.nan)[top:, left:][: plane.shape[0], : plane.shape[1]]
+def shifted(plane: Array, lags: Sequence[tuple[int, int]]) -> Array:
+    """For each lag (rows down, columns right), the value that far from each pixel, or NaN outside."""
+    reach, (height, width) = max(abs(step) for lag in lags for step in lag), plane.shape
+    padded = np.full((height + 2 * reach, width + 2 * reach), np.nan, plane.dtype)
+    padded[reach : reach + height, reach : reach + width] = plane
+    return np.array([padded[reach + down :, reach + right :][:height, :width] for down, right in lags])
 
 
-def _starts(length: int) -> Array:
+def median(values: Array) -> Array:
+    """Along the first axis, of values without NaN. numpy's own takes five times as long."""
+    ordered = np.sort(values, axis=0)
+    return np.add(ordered[(len(values) - 1) // 2], ordered[len(values) // 2], dtype=np.float64) / 2
+
+
+def _starts(length: int) -> list[int]:
     count = max(1, round(length / SIDE))
-    return np.arange(count) * length // count
+    return [block * length // count for block in range(count)]
 
 
-def _block_sums(planes: Array, rows: Array, columns: Array) -> Array:
-    sums = np.add.reduceat(np.add.reduceat(planes, columns, axis=2, dtype=np.float64), rows, axis=1)
+def _block_sums(planes: Array, rows: list[int], columns: list[int]) -> Array:
+    runs = np.add.reduceat(planes, columns, axis=2, dtype=np.result_type(planes, np.float32))
+    sums = np.add.reduceat(runs, rows, axis=1, dtype=np.float64)
     return sums.reshape(len(planes), -1).T

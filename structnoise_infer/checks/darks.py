@@ -123,7 +123,7 @@ def _score(model: Model, values: Float32) -> Array:
 
 
 def _products(plane: Array) -> list[Array]:
-    return [plane * plane, *(plane * shifted(plane, lag) for lag in LAGS)]
+    return [plane * plane, *(plane * shifted(plane, LAGS))]
 
 
 def _as_correlations(blocks: Blocks) -> Blocks:

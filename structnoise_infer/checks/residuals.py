@@ -1,7 +1,6 @@
 """What is measured on a scan: its level, and what the one-pass estimate takes away from it."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.checks.blocks import Blocks, shifted
 from structnoise_infer.checks.windows import MIN_SIDE, Window
+from structnoise_infer.cores import pool_for
 from structnoise_infer.filling import fill
 from structnoise_infer.manifest import Normalisation
 from structnoise_infer.model import Model
@@ -51,7 +51,7 @@ def measure_residuals(model: Model, windows: Sequence[Window], darks: Covariance
     windows = [window for window in windows if min(window.values.shape) >= MIN_SIDE and not window.flat]
     if not windows:
         return None
-    with ThreadPoolExecutor(model.workers) as pool:
+    with pool_for(len(windows), model.workers) as pool:
         found = pool.map(lambda window: _differences(model, window, dark_variance), windows)
     maps, estimates = zip(*found, strict=True)
     blocks = Blocks.of(windows, maps)
@@ -80,7 +80,9 @@ def _differences(model: Model, window: Window, dark_variance: Array) -> tuple[Ar
     ).mean
     signal = estimate + level
     residual = np.where(bad, np.nan, seen - estimate)
-    differences = np.abs(residual - np.stack([shifted(residual, lag) for lag in LAGS]))
-    # Shot noise is white, so it weighs most along a stripe. Scale each lag back to the size it has in darks.
-    shot = norm.gain / norm.scale * np.maximum(signal, 0)
-    return differences / np.sqrt(1 + shot / dark_variance[:, None, None]), signal[~bad]
+    differences = np.abs(residual - shifted(residual, LAGS))
+    if norm.gain:
+        # Shot noise is white, so it weighs most along a stripe. Scale each lag back to its size in darks.
+        shot = norm.gain / norm.scale * np.maximum(signal, 0)
+        differences /= np.sqrt(1 + shot / dark_variance[:, None, None])
+    return differences, signal[~bad]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from structnoise_infer.arrays import Array
-from structnoise_infer.checks.blocks import Blocks
+from structnoise_infer.checks.blocks import Blocks, median
 from structnoise_infer.checks.reference import Scans, load_scans
 from structnoise_infer.checks.residuals import CONTRASTS, measure_residuals, outlying
 from structnoise_infer.checks.verdict import Verdict, worst
@@ -75,18 +75,19 @@ def _judge(model: Model, scans: Scans, darks: Covariance, windows: Sequence[Wind
     if not windows:
         return Verdict("failed", ("its pixels are constant, with no noise to remove",), {})
 
-    values = np.concatenate([window.values[np.isfinite(window.values)] for window in windows], dtype=float)
-    level = float(np.median(values))
+    values = [window.values[np.isfinite(window.values)] for window in windows]
+    levels = np.array([median(one) for one in values])
+    level = float(median(np.concatenate(values) if len(values) > 1 else levels))
     lowest, middle, highest = scans.levels
-    margin = _LEVEL_MARGIN + _LEVEL_CHANCE * (1 if values.size >= MIN_PIXELS else 4) / np.sqrt(len(windows))
-    median, low, high = norm.expand(np.array([level, lowest, highest]) * norm.scale + norm.offset).tolist()
-    figures = {"median": median, "trained_low": low, "trained_high": high}
+    chance = _LEVEL_CHANCE * (1 if sum(map(len, values)) >= MIN_PIXELS else 4)
+    margin = _LEVEL_MARGIN + chance / np.sqrt(len(windows))
+    typical, low, high = norm.expand(np.array([level, lowest, highest]) * norm.scale + norm.offset).tolist()
+    figures = {"median": typical, "trained_low": low, "trained_high": high}
     problems = []
     # Windows vote, since with one bright plane of two the overall median lies in the gap between them.
-    levels = np.array([np.nanmedian(window.values.astype(float)) for window in windows])
     if max(np.mean(levels < lowest - margin), np.mean(levels > highest + margin)) > 0.5:
         problems.append(
-            f"its median intensity, {median:.4g}, is {'above' if level > highest else 'below'} the trained "
+            f"its median intensity, {typical:.4g}, is {'above' if level > highest else 'below'} the trained "
             f"range of {low:.4g} to {high:.4g} (another offset, gain or exposure?)"
         )
         # At a level that the network knows, the noise tells a gain from an offset.
@@ -102,10 +103,10 @@ def _judge(model: Model, scans: Scans, darks: Covariance, windows: Sequence[Wind
             if problems
             else Verdict("not checked", (TOO_FEW,), figures)
         )
-    side = float(np.median([min(window.values.shape) for window in windows]))
-    found = np.median(residuals.blocks.values, axis=0)
+    side = float(median(np.array([min(window.values.shape) for window in windows])))
+    found = median(residuals.blocks.values)
     limits = _limits(scans, residuals.blocks, side)
-    excess = _excess(scans, np.median(residuals.blocks.values @ CONTRASTS.T, axis=0)) / limits
+    excess = _excess(scans, median(residuals.blocks.values @ CONTRASTS.T)) / limits
     figures |= {
         "noise_ratio": float(np.exp(np.mean(found - scans.typical))),
         "strength_misfit": float(excess[0]),

@@ -121,8 +121,6 @@ def places(
 
 def is_flat(raw: Float32) -> bool:
     """Stray pixels, up to one in a hundred, do not count."""
-    present = raw[np.isfinite(raw)]
-    if present.size < 2:
-        return False
-    low, high = np.quantile(present, [0.005, 0.995], method="nearest")
-    return bool(low == high)
+    present = np.sort(raw[np.isfinite(raw)])
+    stray = round(0.005 * (present.size - 1))
+    return present.size > 1 and bool(present[stray] == present[-1 - stray])

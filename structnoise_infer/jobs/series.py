@@ -3,7 +3,7 @@
 import math
 import shutil
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -33,7 +33,7 @@ def denoise_series(
     """
     lane.progress(label(image), 0)
     plan = Plan.of(job, image)
-    with ThreadPoolExecutor(1, "structnoise-hash") as hasher, ExitStack() as stack, writing(target):
+    with lane.hasher as hasher, ExitStack() as stack, writing(target):
         stack.callback(lane.halt.set)
         # Only a comparison with earlier work waits for the input's hash.
         wanted = hasher.submit(wanted_record, job, image, lane.halt)

@@ -26,6 +26,7 @@ class Lane:
     """The means of one image, among those that are worked on at once. `writers` wait for the crew."""
 
     crew: Crew
+    hasher: Executor
     writers: Executor
     halt: Halt
     progress: Callable[[str, float], None]

@@ -66,6 +66,8 @@ class Worker:
             with self._network.holding(nbytes):
                 return step()
 
+        if len(steps) == 1:
+            return [run(steps[0])]
         futures = [self._pool.submit(run, step) for step in steps]
         wait(futures)
         return [future.result() for future in futures]

@@ -70,6 +70,8 @@ def train_pairs(
         raise UsageError("undersampled k-space is right on average, so --kspace takes only --loss l2.")
     # With mostly outliers, few pixels of a batch teach anything.
     rate = config.schedule.rate / (2 if loss == "l0" else 1)
+    # The encoder is the whole model here, so it keeps its full blocks.
+    config = replace(config, ladder=replace(config.ladder, light=0))
     recipe = Recipe(
         noisy=absolute(inputs),
         targets=absolute(targets),
