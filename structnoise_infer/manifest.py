@@ -62,12 +62,16 @@ class Normalisation(Struct, frozen=True, omit_defaults=True):
 
 
 class Geometry(Struct, frozen=True):
-    """Sides are multiples of `stride`. A halo is the context, in pixels, that a graph needs on each side."""
+    """Sides are multiples of `stride`. A halo is the context, in pixels, that a graph needs on each side.
+
+    `pixel_bytes` is about the memory that encoding takes for each pixel of a window.
+    """
 
     stride: Annotated[int, Meta(ge=1, le=512)]
     halo: Pixels
     decoder_halo: Pixels
     latents: Annotated[int, Meta(ge=1, le=4096)]
+    pixel_bytes: Annotated[int, Meta(ge=1, le=2**14)] = 192
 
 
 class Blend(Struct, frozen=True):

@@ -20,7 +20,7 @@ from structnoise_infer.sampling import denoise_window
 from structnoise_infer.settings import MIN_TILE, Settings
 from structnoise_infer.tiling import Box, Tile, even_tiles, extent, grown, halved, whole
 
-_MAX_KEPT_PIXELS = 2**25
+_MAX_KEPT_PIXELS, _WINDOW_BYTES, _SAMPLING_BYTES = 2**25, 10**9, 40
 # A GPU tunes itself for each shape. Padding would change the pixels at an edge, so windows grow inwards.
 _GPU_SIDES = 256
 
@@ -73,6 +73,11 @@ def denoise_plane(
         yield from denoise_plane(model, image, index, halves, tile.core, alone=alone, poll=poll)
 
 
+def pixel_bytes(model: Model, settings: Settings) -> int:
+    """About the memory that each pixel of a window takes."""
+    return model.manifest.geometry.pixel_bytes + (0 if settings.fast else _SAMPLING_BYTES)
+
+
 def _completed(
     model: Model, image: Image, index: tuple[int, ...], region: Box, decay: float, poll: Poll
 ) -> Piece:
@@ -90,8 +95,8 @@ def _completed(
 def _plan(model: Model, shape: tuple[int, ...], region: Box, settings: Settings) -> Iterator[Tile]:
     halo, stride = model.manifest.geometry.halo, model.manifest.geometry.stride
     size = min(settings.tile, isqrt(_MAX_KEPT_PIXELS // max(1, settings.save_samples)))
-    # A window's context takes memory too, and so do the decoder's inputs. A larger tile allows more.
-    most = max(settings.tile, Settings.tile) ** 2 * (3 if settings.fast else 2) // 3
+    # A larger tile than the default allows more memory.
+    most = int(_WINDOW_BYTES * max(1, settings.tile / Settings.tile) ** 2) // pixel_bytes(model, settings)
     for tile in even_tiles(region, shape, size, halo, stride):
         if model.device == "cpu":
             yield from halved(tile, shape, halo, stride, most)

@@ -22,10 +22,11 @@ import onnxruntime as ort
 # Failures reach the user as our own errors; onnxruntime would also print them.
 ort.set_default_logger_severity(4)
 
-# One pool of host memory serves all graphs. With a pool each, their peaks would add up.
+# One pool of host memory serves all graphs. With a pool each, their peaks would add up. It is one
+# stretch of addresses, since separate ones waste a third more; only the pages in use take memory.
 ort.create_and_register_allocator(
     ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT),
-    ort.OrtArenaCfg({}),
+    ort.OrtArenaCfg({"initial_chunk_size_bytes": 2**30, "max_dead_bytes_per_chunk": 2**16}),
 )
 
 VERSION: str = ort.__version__
@@ -78,6 +79,8 @@ class Graph:
         options.add_session_config_entry("session.use_env_allocators", str(int(self._kind == "cpu")))
         # Plans for each input shape would pile up over a batch of differently sized scans.
         options.enable_mem_pattern = False
+        # A buffer that is kept for a later tensor of its size raises the peak by half.
+        options.enable_mem_reuse = self._kind != "cpu"
         # No folder has this name, so a graph cannot pull weights from outside its model.
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
         for dimension, length in (fixed or {}).items():

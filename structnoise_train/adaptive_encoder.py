@@ -36,6 +36,8 @@ class AdaptiveEncoder(BaseEncoder):
 
     def __init__(self, config: LadderConfig) -> None:
         super().__init__(config, BANDS + 4, 1 + BANDS, HALO + 2 + 2 * _Columns.REACH)
+        # One more map, and the bands with their transforms.
+        self.pixel_bytes += config.encoder[0] + 32
         self.digest = nn.Conv2d(FIGURES, _DIGEST, 1)
         self.steering = nn.ModuleList(nn.Conv2d(_DIGEST, 3 * width, 1) for width in config.encoder)
         self.first_look, self.second_look = (_Columns(config.encoder[0]) for _ in range(2))

@@ -49,7 +49,9 @@ class AdaptiveLadder(Ladder):
     def sample(
         self, features: Sequence[Tensor], size: Sequence[int], divergences: list[Tensor] | None = None
     ) -> Tensor:
-        return self._turn(super().sample(features, (size[-1], size[-2]) if self.turned else size, divergences))
+        return self._turn(
+            super().sample(features, (size[-1], size[-2]) if self.turned else size, divergences)
+        )
 
     def deviation(self, encoded: Encoded) -> Tensor:
         return self.sample(encoded.features, encoded.estimate.shape)

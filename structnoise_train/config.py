@@ -103,7 +103,9 @@ PRESETS = {
             "paper",
             noise=NoiseConfig("gated", channels=128, components=10),
             noise_schedule=Schedule("adam", 1e-4, batch=8, decay="epoch", max_steps=12_000, patience=2),
-            ladder=LadderConfig((64,) * 6, (64,) * 6, (32,) * 6, 4, 4, dropout=0.2, light=0, light_decoder=False),
+            ladder=LadderConfig(
+                (64,) * 6, (64,) * 6, (32,) * 6, 4, 4, dropout=0.2, light=0, light_decoder=False
+            ),
             schedule=Schedule("adamax", 3e-4, batch=8, decay="plateau"),
             free_bits=0.5,
             refine=False,

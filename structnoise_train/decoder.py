@@ -128,6 +128,6 @@ class Decoder(nn.Module):
     def forward(
         self, contexts: dict[int, Tensor], normals: Sequence[Tensor], divergences: list[Tensor] | None = None
     ) -> Tensor:
-        """A sample of the signal for each set of normal draws. `divergences` gains each level's, top first."""
+        """A sample of the signal for each set of draws. `divergences` gains each level's, top first."""
         planes: Tensor = self.out(self.descend(contexts, normals, divergences))
         return self.signal_sd * planes

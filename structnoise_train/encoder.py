@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from structnoise_train.config import LadderConfig
-from structnoise_train.levels import LevelKeeper
+from structnoise_train.levels import KEEPER_HALO, LevelKeeper
 from structnoise_train.noise.base import masked_mean
 from structnoise_train.noise.whitening import LINE, PATCH, Whitener
 from structnoise_train.unet import Head, UNet, activate
@@ -33,6 +33,8 @@ class BaseEncoder(UNet):
     def __init__(self, config: LadderConfig, inputs: int, outputs: int, reach: int) -> None:
         super().__init__(inputs, outputs, config.encoder, config.encoder_blocks, config.dropout, config.light)
         self.filter_reach = reach
+        # Four maps of the finest level are alive at once, beside the planes that go in and out.
+        self.pixel_bytes = 4 * config.encoder[0] + 64
         self.register_buffer("noise_sd", torch.ones(()))
         self.register_buffer("variance_gain", torch.ones(()))
         self.register_buffer("variance_floor", torch.zeros(()), persistent=False)
@@ -41,8 +43,8 @@ class BaseEncoder(UNet):
         self.keeper: LevelKeeper | None = None
 
     def halo(self, margin: int) -> int:
-        """The context for features `margin` around a tile. The keeper's means need only rough estimates."""
-        return self.filter_reach + max(self.reach(margin), self.keeper.halo if self.keeper else 0)
+        """The context for features `margin` around a tile."""
+        return self.filter_reach + max(self.reach(margin), KEEPER_HALO if self.keeper else 0)
 
     def kept(self, estimate: Tensor, image: Tensor, mask: Tensor) -> Tensor:
         """Training crops are smaller than the keeper's regions, so they go without it."""

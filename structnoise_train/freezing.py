@@ -123,7 +123,9 @@ def manifest_of(
     return Manifest(
         created_with={"structnoise": __version__, **{name: version(name) for name in ("torch", "onnx")}},
         normalisation=norm,
-        geometry=Geometry(stride, halo, decoder_halo, sum(ladder.decoder.latents)),
+        geometry=Geometry(
+            stride, halo, decoder_halo, sum(ladder.decoder.latents), ladder.encoder.pixel_bytes
+        ),
         blend=blend,
         training=training,
         credit=credit,

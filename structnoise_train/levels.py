@@ -5,6 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 _REGION = 192
+KEEPER_HALO = _REGION // 2 + 48
+"""The context that a tile needs for its regions, at whose rim a rough estimate will do."""
 
 
 class LevelKeeper(nn.Module):
@@ -19,7 +21,6 @@ class LevelKeeper(nn.Module):
     def __init__(self, cell: int) -> None:
         super().__init__()
         self.cell, self.reach = cell, _REGION // 2 // cell
-        self.halo = (self.reach + 1) * cell
         self.register_buffer("dark_cover", torch.ones(()))
         self.register_buffer("dark_power", torch.ones(()))
 

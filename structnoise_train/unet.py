@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from structnoise_infer.tiling import round_up
 
-
 Kernels: TypeAlias = tuple[int | tuple[int, int], int | tuple[int, int]]
 FULL, LIGHT, POINTWISE = (3, 3), (3, 1), (1, 1)
 
@@ -90,7 +89,9 @@ class UNet(nn.Module):
         """The input that it takes, around a box on the stride's grid, for features `margin` around it."""
         for level, layers in enumerate(self.rising):
             margin = round_up(margin, 2 << level) + (2 << level) * cells_seen(layers)
-        return margin + sum((2 << level) * cells_seen(layers) for level, layers in enumerate(self.falling)) + 2
+        return (
+            margin + sum((2 << level) * cells_seen(layers) for level, layers in enumerate(self.falling)) + 2
+        )
 
     def run(self, planes: Tensor, steering: Sequence[tuple[Tensor, ...]] = ()) -> tuple[Tensor, list[Tensor]]:
         """The output planes and each level's features. `steering` goes to each level's `fall` and `rise`."""

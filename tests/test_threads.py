@@ -12,7 +12,7 @@ from scans import FAST, attributes, names, read, save, scan
 from structnoise_infer import Settings, denoise, denoise_batch, denoise_file, load_model
 from structnoise_infer.checks import check_scan
 from structnoise_infer.images import from_array, list_folder
-from structnoise_infer.jobs import lanes, recording, tasks, worker
+from structnoise_infer.jobs import recording, series, tasks, worker
 from structnoise_infer.jobs.threads import Budget
 from structnoise_infer.model import Model
 from structnoise_infer.results import layout, store
@@ -47,7 +47,6 @@ def test_every_core_has_a_tile(tmp_path, options, monkeypatch, kind):
     values = scan((3, 16, 160))
     if kind == "blocks":
         monkeypatch.setattr(layout, "_MAX_DEPTH", 1)
-        monkeypatch.setattr(lanes, "_SMALL_PIXELS", 0)
     for number, part in enumerate(values if kind == "files" else [values]):
         save(tmp_path / f"{number}.tif", part)
     if kind == "array":
@@ -66,6 +65,14 @@ def test_tiles_past_the_memory_budget_take_turns(options, monkeypatch):
 
     before_each_tile(monkeypatch, alone)
     denoise(scan((3, 16, 160)), **options)
+
+
+def test_tiles_that_take_turns_stay_on_one_thread(options, monkeypatch):
+    monkeypatch.setattr(worker, "NETWORK_BYTES", 1)
+    threads = []
+    before_each_tile(monkeypatch, lambda image, index: threads.append(threading.get_ident()))
+    denoise(scan((6, 16, 160)), **options)
+    assert threads == threads[:1] * 6
 
 
 @pytest.mark.parametrize("budget", [1, 2**30])
@@ -113,7 +120,6 @@ def test_outcomes_keep_the_order_of_the_inputs(tmp_path, options, monkeypatch):
 
 def test_a_pyramid_waits_for_a_slow_block(tmp_path, options, monkeypatch):
     monkeypatch.setattr(layout, "CHUNK_SIDE", 32)
-    monkeypatch.setattr(lanes, "_SMALL_PIXELS", 0)
     options["settings"] = Settings(fast=True, tile=32)
     source = save(tmp_path / "scan.tif", scan((32, 160)))
     expected = denoise_file(source, tmp_path / "a.zarr", **options)[0].output
@@ -129,8 +135,8 @@ def test_a_pyramid_waits_for_a_slow_block(tmp_path, options, monkeypatch):
     assert_array_equal(read(denoise_file(source, **options)[0].output, "3"), read(expected, "3"))
 
 
-def test_blocks_of_a_large_image_do_not_wait_for_the_hash(tmp_path, options, monkeypatch):
-    monkeypatch.setattr(lanes, "_SMALL_PIXELS", 0)
+def test_blocks_do_not_wait_for_a_long_hash(tmp_path, options, monkeypatch):
+    monkeypatch.setattr(series, "_QUICK_HASH_PIXELS", 0)
     real, started = recording.fingerprint, threading.Event()
     monkeypatch.setattr(recording, "fingerprint", lambda *given: started.wait(PATIENCE) and real(*given))
     before_each_tile(monkeypatch, lambda image, index: started.set())

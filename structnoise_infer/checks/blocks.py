@@ -49,7 +49,9 @@ class Blocks:
 
 def count_independent(frames: Array, corners: Array) -> int:
     """How many of these pieces count as independent: a stripe can tie a whole row or column together."""
-    return sum(min(len(set(axis)) for axis in corners[frames == frame].T.tolist()) for frame in set(frames.tolist()))
+    return sum(
+        min(len(set(axis)) for axis in corners[frames == frame].T.tolist()) for frame in set(frames.tolist())
+    )
 
 
 def shifted(plane: Array, lags: Sequence[tuple[int, int]]) -> Array:
@@ -63,7 +65,8 @@ def shifted(plane: Array, lags: Sequence[tuple[int, int]]) -> Array:
 def median(values: Array) -> Array:
     """Along the first axis, of values without NaN. numpy's own takes five times as long."""
     ordered = np.sort(values, axis=0)
-    return np.add(ordered[(len(values) - 1) // 2], ordered[len(values) // 2], dtype=np.float64) / 2
+    middle: Array = np.add(ordered[(len(values) - 1) // 2], ordered[len(values) // 2], dtype=np.float64)
+    return middle / 2
 
 
 def _starts(length: int) -> list[int]:

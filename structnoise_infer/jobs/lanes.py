@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
 
-from structnoise_infer.cores import Inline
 from structnoise_infer.errors import StructnoiseError, UsageError, WorkerError
 from structnoise_infer.images import Image, open_images
 from structnoise_infer.jobs.changes import other_files, stamp
@@ -25,8 +24,6 @@ from structnoise_infer.jobs.worker import Crew, Worker
 _MAX_LANES = 64
 # A reader may cache all that it decodes, so large images take turns.
 _LOCAL_PIXELS, _TASK_PIXELS = 2**25, 2**20
-# Such an image is hashed and written by its lane's own thread.
-_SMALL_PIXELS = 2**18
 
 
 @dataclass
@@ -140,9 +137,7 @@ class _Lanes:
             if self._running[0] is running:
                 self._job.progress(label, done)
 
-        small = running.pixels <= _SMALL_PIXELS
-        hasher, writers = (Inline(), Inline()) if small else (ThreadPoolExecutor(1), self._writers)
-        lane = Lane(self._crew, hasher, writers, running.halt, progress)
+        lane = Lane(self._crew, self._writers, running.halt, progress)
         try:
             record, new = denoise_series(self._job, lane, image, target, unchanged)
         except StructnoiseError as error:

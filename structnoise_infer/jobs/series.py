@@ -3,12 +3,13 @@
 import math
 import shutil
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
 
+from structnoise_infer.cores import Inline
 from structnoise_infer.errors import InputError, MismatchError, OutputError
 from structnoise_infer.images import Image
 from structnoise_infer.jobs.job import Job, label
@@ -23,6 +24,8 @@ from structnoise_infer.results.ome_zarr import describe
 from structnoise_infer.results.record import Record, Source
 from structnoise_infer.results.store import Store
 
+_QUICK_HASH_PIXELS = 2**18
+
 
 def denoise_series(
     job: Job, lane: Lane, image: Image, target: Path, unchanged: Callable[[], bool]
@@ -33,7 +36,8 @@ def denoise_series(
     """
     lane.progress(label(image), 0)
     plan = Plan.of(job, image)
-    with lane.hasher as hasher, ExitStack() as stack, writing(target):
+    hasher = Inline() if math.prod(image.shape) <= _QUICK_HASH_PIXELS else ThreadPoolExecutor(1)
+    with hasher, ExitStack() as stack, writing(target):
         stack.callback(lane.halt.set)
         # Only a comparison with earlier work waits for the input's hash.
         wanted = hasher.submit(wanted_record, job, image, lane.halt)

@@ -9,6 +9,7 @@ from math import inf, prod
 import numpy as np
 
 from structnoise_infer.arrays import Float32
+from structnoise_infer.cores import Inline
 from structnoise_infer.images import Image
 from structnoise_infer.jobs.job import label
 from structnoise_infer.jobs.tasks import Compute, Computed, Plan, computing
@@ -26,7 +27,6 @@ class Lane:
     """The means of one image, among those that are worked on at once. `writers` wait for the crew."""
 
     crew: Crew
-    hasher: Executor
     writers: Executor
     halt: Halt
     progress: Callable[[str, float], None]
@@ -82,7 +82,9 @@ def fill_store(
     def start() -> Iterator[Future[Entry]]:
         fellows: list[Future[Entry]] = []
         for number, block in islice(enumerate(layout.blocks(plan.settings.tile)), len(done), None):
-            if layout.is_last(block):
+            if block.pixels == prod(layout.shape):
+                yield Inline().submit(write, number, block, [])
+            elif layout.is_last(block):
                 yield lane.writers.submit(write, number, block, fellows)
                 fellows = []
             else:

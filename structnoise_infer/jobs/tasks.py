@@ -22,13 +22,13 @@ from structnoise_infer.jobs.remembering import Remembering
 from structnoise_infer.jobs.threads import Halt
 from structnoise_infer.jobs.worker import NETWORK_BYTES, Crew, Worker
 from structnoise_infer.model import Model
-from structnoise_infer.planes import denoise_plane
+from structnoise_infer.planes import denoise_plane, pixel_bytes
 from structnoise_infer.results.layout import Block, Layout
 from structnoise_infer.settings import Settings
 from structnoise_infer.tiling import Box, extent, surround, within
 
-# Bytes a pixel: of a window with --fast and with samples, and of the fit check's sample.
-_FAST_BYTES, _SAMPLED_BYTES, _CHECK_BYTES = 160, 320, 100
+# For each pixel of the fit check's sample.
+_CHECK_BYTES = 100
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Compute:
         values = np.empty((len(layout.images), len(block.planes), *extent(block.box)), np.float32)
         boxes, geometry = list(layout.squares(block.box, settings.tile)), model.manifest.geometry
         window = surround(boxes[0], image.shape, geometry.halo, geometry.stride).window
-        nbytes = (_FAST_BYTES if settings.fast else _SAMPLED_BYTES) * prod(extent(window))
+        nbytes = pixel_bytes(model, settings) * prod(extent(window))
         nbytes += 4 * 4 * len(layout.images) * prod(extent(boxes[0]))
         alone = model.workers > max(1, NETWORK_BYTES // nbytes)
 

@@ -47,7 +47,8 @@ class Worker:
         self._models = models
         # One more than the cores, to read and write while they all compute.
         self.width = max(model.workers for model in models.values()) + 1
-        self._pool = ThreadPoolExecutor(self.width, "structnoise-tile")
+        # The allocator keeps what each thread has freed, so steps get no more threads than run at once.
+        self._pools = [ThreadPoolExecutor(count + 1, "structnoise-tile") for count in range(self.width)]
         self._results, self._network = Budget(RESULT_BYTES), Budget(NETWORK_BYTES)
 
     def model(self, channel: int) -> Model:
@@ -66,11 +67,13 @@ class Worker:
             with self._network.holding(nbytes):
                 return step()
 
-        if len(steps) == 1:
+        count = max(1, min(self.width, NETWORK_BYTES // nbytes))
+        if len(steps) == 1 and count == self.width:
             return [run(steps[0])]
-        futures = [self._pool.submit(run, step) for step in steps]
+        futures = [self._pools[count - 1].submit(run, step) for step in steps]
         wait(futures)
         return [future.result() for future in futures]
 
     def close(self) -> None:
-        self._pool.shutdown()
+        for pool in self._pools:
+            pool.shutdown()
