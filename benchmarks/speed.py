@@ -14,31 +14,44 @@ import timeit
 from pathlib import Path
 
 import numpy as np
-import tifffile
+from calls import CALLS, prepare, save
 from quality import print_table
 
-from structnoise_infer import Settings, denoise, load_model
 from structnoise_infer.synthetic import scmos_noise, tissue
 
-API = "denoise(array, settings=Settings(fast=True))"
-# (files, planes, side, command)
+# (files, planes, side, command or one of CALLS)
 CASES = [
     (1, 1, 1024, "denoise --samples 100"),
-    (1, 1, 1024, "denoise --samples 25"),
-    (1, 1, 2048, "denoise --samples 25"),
+    (1, 1, 1024, "denoise --samples 400"),
+    (1, 1, 2048, "denoise --samples 100"),
+    (1, 1, 4096, "denoise --samples 100"),
     (1, 16, 1024, "denoise --fast"),
     (1, 16, 1024, "denoise --fast --workers 2"),
-    (1, 16, 1024, API),
+    (1, 4, 2048, "denoise --fast"),
+    (1, 1, 4096, "denoise --fast"),
+    (1, 1, 8192, "denoise --fast"),
     (1, 1, 1024, "denoise --samples 100 --model general"),
     (1, 8, 1024, "denoise --fast --model general"),
-    (1, 1, 4096, "denoise --fast"),
-    (1, 200, 128, "denoise --samples 100"),
-    (200, 1, 128, "denoise --samples 100"),
+    (1, 2, 2048, "denoise --fast --model general"),
+    (1, 1, 4096, "denoise --fast --model general"),
+    (1, 1000, 128, "denoise --samples 100"),
+    (1000, 1, 128, "denoise --samples 100"),
     (1, 1000, 128, "denoise --fast"),
     (1000, 1, 128, "denoise --fast"),
     (1000, 1, 128, "denoise --fast --workers 2"),
     (1, 64, 128, "check"),
     (1, 16, 1024, "check"),
+    (1, 16, 1024, "denoise(array, fast)"),
+    (200, 1, 128, "denoise(array, fast)"),
+    (200, 1, 128, "watch(fast)"),
+    (8, 2, 1024, "watch(fast)"),
+    *((1, 8, 2048, f"open_images({kind})") for kind in ("TIFF", "LZW TIFF", "zlib TIFF", "OME-Zarr", "MRC")),
+    *((1, 4000, 64, f"open_images({kind})") for kind in ("TIFF", "LZW TIFF", "OME-Zarr")),
+    (8, 1, 2048, "open_images(PNG)"),
+    (1, 16, 1024, "simulate(scmos)"),
+    (1, 4, 256, "simulate(ct)"),
+    (1, 1, 128, "draw_noise()"),
+    (1, 1, 256, "draw_noise()"),
 ]
 
 
@@ -50,14 +63,12 @@ def seconds(*arguments: object) -> float:
 
 def case_seconds(files: int, planes: int, side: int, command: str, device: str) -> float:
     rng = np.random.default_rng(0)
-    clean = 0 if command == "check" else np.tile(tissue(rng, (512, 512)), (8, 8))[:side, :side]
-    scans = (clean + scmos_noise(rng, (planes, side, side)) for _ in range(files))
-    if command == API:
-        scan, model = next(scans), load_model("scmos", device=device)
-        return timeit.timeit(lambda: denoise(scan, model=model, settings=Settings(fast=True)), number=1)
+    clean = 0 if command == "check" else np.tile(tissue(rng, (512, 512)), (16, 16))[:side, :side]
+    scans = [clean + scmos_noise(rng, (planes, side, side)) for _ in range(files)]
     with tempfile.TemporaryDirectory() as folder:
-        for number, scan in enumerate(scans):
-            tifffile.imwrite(Path(folder) / f"{number}.tif", scan, photometric="minisblack")
+        if command in CALLS:
+            return timeit.timeit(prepare(command, Path(folder), scans, device), number=1)
+        save(Path(folder), scans)
         on_device = [] if command == "check" else ["--device", device]
         name, *options = command.split()
         return seconds(name, folder, "--model", "scmos", *on_device, *options)
@@ -78,8 +89,8 @@ def main() -> None:
         row = [f"{files} × ({planes}, {side}, {side})", f"`{command}`"]
         if arguments.only in " ".join(row):
             total = case_seconds(files, planes, side, command, arguments.device)
-            each = (total - start_up * (command != API)) / (files * planes * side**2 / 1e6)
-            rows.append([*row, f"{total:.1f}", f"{each:.2f}", f"{each * tflops:.3f}"])
+            each = (total - start_up * (command not in CALLS)) / (files * planes * side**2 / 1e6)
+            rows.append([*row, *(f"{value:.3g}" for value in (total, each, each * tflops))])
     print_table(["files × shape", "command", "seconds", "seconds a megapixel", "cost"], rows)
 
 
