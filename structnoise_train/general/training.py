@@ -22,7 +22,7 @@ from structnoise_train.graphs import export_ladder, export_reader
 from structnoise_train.loop import Record, Trainer
 from structnoise_train.run import RunFolder, choose_device
 
-_FINISH_SECONDS, _BLEND_FILES = 60, 24
+_FINISH_SECONDS, _BLEND_FILES = 90, 96
 
 
 def train_general(
