@@ -24,6 +24,8 @@ from structnoise_infer.jobs.worker import Crew, Worker
 _MAX_LANES = 64
 # A reader may cache all that it decodes, so large images take turns.
 _LOCAL_PIXELS, _TASK_PIXELS = 2**25, 2**20
+# With --fast such an image is mostly Python's work, and spare lanes only fight over the interpreter.
+_TINY_PIXELS = 2**15
 
 
 @dataclass
@@ -113,10 +115,14 @@ class _Lanes:
     def _make_room(self) -> Iterator[Outcome]:
         while self._running and (
             self._running[0].outcome.done()
-            or len(self._running) >= self._count
+            or len(self._running) >= self._lanes_for(self._running[-1])
             or sum(running.pixels for running in self._running) >= self._room
         ):
             yield self._oldest()
+
+    def _lanes_for(self, newest: _Running) -> int:
+        tiny = self._job.models and self._job.settings.fast and newest.pixels <= _TINY_PIXELS
+        return min(self._count, self._crew.width - 1) if tiny else self._count
 
     def _oldest(self) -> Outcome:
         outcome = outcome_of(self._running[0].outcome)
