@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from structnoise_infer.errors import TrainingError
+from structnoise_infer.errors import InputError, TrainingError
 from structnoise_train import team
 from structnoise_train.checkpoint import load_checkpoint, save_checkpoint
 from structnoise_train.config import Schedule
@@ -89,8 +89,13 @@ class Trainer(Generic[Network]):
         if checkpoint.exists():
             saved = load_checkpoint(checkpoint)
             self.record = Record(**saved["record"])
-            for part, state in zip(self._parts(), saved["parts"], strict=True):
-                part.load_state_dict(state)
+            try:
+                for part, state in zip(self._parts(), saved["parts"], strict=True):
+                    part.load_state_dict(state)
+            except (RuntimeError, ValueError) as error:
+                raise InputError(
+                    f"{checkpoint}: holds another network than this run's. Train anew, with another --out."
+                ) from error
 
     def adopt(self, weights: dict[str, Tensor]) -> None:
         """Take weights that were trained elsewhere as the result."""

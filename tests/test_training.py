@@ -247,6 +247,14 @@ def test_the_best_weights_are_kept_and_a_kill_finds_a_checkpoint(data, tmp_path,
     assert saved == [False, 1, 2, 3, 4, 5]
 
 
+def test_a_checkpoint_of_another_network_is_refused(data, tmp_path):
+    schedule, path = replace(TINY.noise_schedule, max_steps=1), tmp_path / "noise.pt"
+    loop.Trainer(NoiseTask(TINY, data, 0), schedule, path, 0).run(lambda: 600, lambda: None)
+    wider = replace(TINY, noise=replace(TINY.noise, channels=2 * TINY.noise.channels))
+    with pytest.raises(InputError, match="another network"):
+        loop.Trainer(NoiseTask(wider, data, 0), schedule, path, 0)
+
+
 def test_weights_from_before_the_network_settles_never_win(data, tmp_path):
     task, scores = NoiseTask(TINY, data, 0), iter([0, 1, 5, 3, 4, 4])
     task.validate = lambda averaged: next(scores)
