@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from structnoise_infer.adaptive.periodograms import Periodograms, describe
+from structnoise_infer.adaptive.survey import survey
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.bundle import EXAMPLE, NOISE, READER
 from structnoise_infer.errors import ModelError
@@ -65,6 +66,12 @@ def replay_example(model: Model) -> float:
     return largest
 
 
+def _readings(model: Model, image: Float32) -> dict[str, Float32]:
+    if not model.manifest.subtracts:
+        return {"shares": np.exp(model.read(describe(Periodograms.of([image]), None)[0])["log_shares"][0])}
+    return model.read(survey(image[None], None, "auto").features)
+
+
 def _outputs(model: Model, inputs: Mapping[str, Array]) -> dict[str, Float32]:
     image = inputs["image"]
     tile = Tile(whole(image.shape), whole(image.shape))
@@ -84,5 +91,5 @@ def _outputs(model: Model, inputs: Mapping[str, Array]) -> dict[str, Float32]:
         scores = model.score_noise(inputs["noise"])
         outputs |= {"noise_nll": scores.nll, "noise_innovation": scores.innovation}
     if READER in model.bundle.files:
-        outputs["shares"] = model.read_shares(describe(Periodograms.of([image]), None)[0])
+        outputs |= _readings(model, image)
     return outputs

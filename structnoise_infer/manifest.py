@@ -10,7 +10,8 @@ from msgspec import Meta, Struct
 from structnoise_infer.arrays import Float32
 from structnoise_infer.errors import ModelError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Only the general model needs format 2. Others are written in format 1, which every release reads."""
 
 Positive = Annotated[float, Meta(gt=0)]
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -120,7 +121,7 @@ class Training(Struct, frozen=True):
 class Manifest(Struct, frozen=True, kw_only=True):
     """A model with no posterior has no `blend`. One with a `kspace_decay` completes undersampled planes."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     created_with: dict[str, str]
     normalisation: Normalisation
     geometry: Geometry
@@ -135,6 +136,11 @@ class Manifest(Struct, frozen=True, kw_only=True):
     def general(self) -> bool:
         """Whether each file's own normalisation takes the place of this one."""
         return self.training.noise_source == "simulation"
+
+    @property
+    def subtracts(self) -> bool:
+        """Whether it predicts the noise and subtracts it. In format 1 a general model corrects a Wiener estimate."""
+        return self.general and self.format_version >= 2
 
     def detector_facts(self, pattern_shape: Sequence[int] | None) -> dict[str, str]:
         """What the model expects of its input, in words. A general model expects nothing."""

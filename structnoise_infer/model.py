@@ -4,22 +4,30 @@ import copy
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec.structs import replace
 
 from structnoise_infer.adaptive.bands import Filters
+from structnoise_infer.adaptive.screening import Screen
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.bundle import DECODER, DETECTOR, ENCODER, NOISE, READER, Bundle
 from structnoise_infer.cores import Cores, usable_cores
 from structnoise_infer.decoding import Sampler
 from structnoise_infer.errors import DeviceError, MismatchError
 from structnoise_infer.filling import interpolator_for
-from structnoise_infer.manifest import Normalisation
 from structnoise_infer.runtime import Graph, Resident
 from structnoise_infer.tiling import Box, round_up
 
+if TYPE_CHECKING:
+    from structnoise_infer.adaptive.adaptation import Adaptation
+
 ONE_PASS = ["estimate", "variance"]
+STRUCTURED = "structured"
+"""The general model's encoder also gives this part of the noise. Its other outputs are for the decoder."""
+GUIDE = ["kernels", "digest", "brightness_gain", "grain_share", "variance_gain"]
+"""The inputs of the general model's encoder that describe the file."""
 # A core for each window is the most efficient. But one that is alone and not small gains from all cores,
 # and large ones take turns on all of them, since each needs much memory.
 _SMALL_WINDOW, LARGE_WINDOW = 2**18, 3 * 2**19
@@ -55,9 +63,16 @@ class Model:
         self._graphs: dict[tuple[str, str, int], Graph] = {}
         detector = bundle.arrays(DETECTOR)
         self.pattern: Float32 | None = detector.get("pattern")
-        self.interpolator: Float32 = detector["interpolator"]
-        # A general model's own filters serve only its stored example.
+        self.interpolator: Float32 | None = detector.get("interpolator")
+        # A general model's own filters or guide serve only its stored example.
         self.filters = Filters(*detector["spectra"]) if "spectra" in detector else None
+        self.guide: dict[str, Float32] = {
+            name: detector[name].astype(np.float32) for name in GUIDE if name in detector
+        }
+        self.screen: Screen | None = None
+        # Whether the networks must be given transposed windows.
+        self.turned = self.filters is not None and self.filters.turned is not None
+        self.noise_variance = self.manifest.normalisation.scale**2
         self.needs_adapting = self.manifest.general
         try:
             self._start("cuda" if device == "auto" else device)
@@ -71,24 +86,29 @@ class Model:
         """The CPU's, for any shape."""
         return self._shared(DECODER, "cpu", 1)
 
-    @property
-    def turned(self) -> bool:
-        """Whether the networks must be given transposed windows."""
-        return self.filters is not None and self.filters.turned is not None
-
-    def adapted(self, normalisation: Normalisation, spectra: Float32) -> "Model":
-        """This general model for one file. `spectra` are its noise's and its signal's, standardised."""
+    def adapted(self, found: "Adaptation") -> "Model":
+        """This general model for one channel of one file."""
         model = copy.copy(self)
-        model.manifest, model.needs_adapting = replace(self.manifest, normalisation=normalisation), False
-        model.filters, model.interpolator = Filters(*spectra), interpolator_for(spectra.sum(axis=0))
+        model.manifest, model.needs_adapting = (
+            replace(self.manifest, normalisation=found.normalisation),
+            False,
+        )
+        model.guide, model.turned, model.screen = found.guide, found.turned, found.screen
+        model.pattern, model.noise_variance = found.pattern, float(found.noise_spectrum.mean(dtype=float))
+        if found.spectra is not None:
+            model.filters, model.interpolator = (
+                Filters(*found.spectra),
+                interpolator_for(found.spectra.sum(0)),
+            )
+            model.turned = model.filters.turned is not None
         return model
 
-    def read_shares(self, features: Float32) -> Float32:
-        """The noise's and the signal's share of the spectrum that `periodograms.describe` gave."""
+    def read(self, features: Float32) -> dict[str, Float32]:
+        """What a general model's reader makes of a file's spectra. Each output has a batch axis."""
         graph = self._shared(READER, "cpu", 1)
         with self.cores.held():
             found = graph.run({"features": features[None]}, graph.outputs)
-        return np.asarray(np.exp(graph.fetch(found["log_shares"])[0]), np.float32)
+        return {name: graph.fetch(value).copy() for name, value in found.items()}
 
     def fixed_decoder(self, inputs: Mapping[str, Array | Resident]) -> Graph:
         """A GPU's decoder for inputs of these shapes. Its recordings and its memory go when it does."""
@@ -133,7 +153,7 @@ class Model:
         wide = self.device == "cpu" and window.size >= (_SMALL_WINDOW if alone else LARGE_WINDOW)
         threads = self.workers if wide else 1
         with self.cores.held(threads):
-            inputs = _masked(window, self.manifest.geometry.stride)
+            inputs = _masked(window, self.manifest.geometry.stride) | self.guide
             if self.filters:
                 filters = self.filters.turned or self.filters
                 gaps = np.subtract(inputs["mask"].shape[2:], window.shape)

@@ -30,13 +30,15 @@ class Piece:
     """The result for `box` of a plane, and how many of its pixels were not denoised.
 
     A `missing` pixel (NaN or Inf) is NaN in the result. An `outlying` one is saturated or far outside
-    the trained range: it keeps its value, less the offset, and has the noise's variance.
+    the trained range: it keeps its value, less the offset, and has the noise's variance. One that is
+    `copied` is padding, which the general model leaves exactly as it is, with a variance of 0.
     """
 
     box: Box
     estimate: Estimate
     missing: int
     outlying: int
+    copied: int = 0
 
 
 def denoise_plane(
@@ -118,26 +120,33 @@ def _denoise_tile(
     alone |= 2 * prod(image.shape) <= model.workers * raw.size
     with model.large_turn if model.device == "cpu" and raw.size >= LARGE_WINDOW else nullcontext():
         with model.cores.held():
-            window, skipped, measured = _prepare(model, image, raw, tile, settings)
+            window, skipped, padding = _prepare(model, image, raw, tile, settings)
         found = denoise_window(model, window, tile, plane, settings, alone=alone, poll=poll)
         with model.cores.held():
-            return _finish(model, found, tile.core, skipped, measured)
+            pattern = model.pattern_for(image.shape, settings.origin)
+            measured = raw[tile.inner][skipped] - (0 if pattern is None else pattern[tile.core][skipped])
+            piece = _finish(model, found, tile.core, skipped, measured)
+            return piece if padding is None else _copy(piece, padding, raw[tile.inner][padding])
 
 
 def _prepare(
     model: Model, image: Image, raw: Float32, tile: Tile, settings: Settings
-) -> tuple[Float32, Array, Float32]:
-    """The window as the network sees it, which pixels of the core are stand-ins, and what they replace."""
-    window = model.standardise(raw, model.pattern_for(image.shape, settings.origin), tile.window)
+) -> tuple[Float32, Array, Array | None]:
+    """The window as the network sees it, the pixels of the core that it does not see, and any padding."""
+    pattern = model.pattern_for(image.shape, settings.origin)
+    if model.screen:
+        screened = model.screen.apply(raw)
+        skipped = screened.outlying[tile.inner] | ~np.isfinite(raw[tile.inner])
+        return model.standardise(screened.values, pattern, tile.window), skipped, screened.padding[tile.inner]
+    window = model.standardise(raw, pattern, tile.window)
     floor, ceiling = limits = model.manifest.normalisation.limits
     bad = ~((window >= floor) & (window <= ceiling))
     if image.saturation is not None:
         bad |= raw >= image.saturation
-    skipped = bad[tile.inner]
-    measured = window[tile.inner][skipped]
     if bad.any():
+        assert model.interpolator is not None
         fill(window, bad, model.interpolator, limits)
-    return window, skipped, measured
+    return window, bad[tile.inner], None
 
 
 def _finish(model: Model, found: Estimate, core: Box, skipped: Array, measured: Float32) -> Piece:
@@ -153,9 +162,7 @@ def _finish(model: Model, found: Estimate, core: Box, skipped: Array, measured: 
 
     finite = np.isfinite(measured)
     if measured.size:
-        _pass_through(
-            estimate, skipped, np.where(finite, norm.expand(measured * scale + level), np.nan), model
-        )
+        _pass_through(estimate, skipped, np.where(finite, measured - np.float32(norm.removed), np.nan), model)
     return Piece(core, estimate, int((~finite).sum()), int(finite.sum()))
 
 
@@ -163,8 +170,21 @@ def _pass_through(estimate: Estimate, where: Array, values: Float32, model: Mode
     norm = model.manifest.normalisation
     estimate.mean[where] = values
     if estimate.variance is not None:
-        # A general model's scale is its error, and not the noise's sd.
-        dark = norm.scale**2 * (model.filters.noise.mean() if model.filters and model.manifest.general else 1)
-        estimate.variance[where] = dark + norm.gain * np.maximum(values + norm.removed - norm.offset, 0)
+        if model.screen:
+            # No gain is known. A photon adds at most about the noise's sd, so this errs on the wide side.
+            shot = model.noise_variance**0.5 * np.abs(values.astype(float) - norm.level)
+        else:
+            shot = norm.gain * np.maximum(values + norm.removed - norm.offset, 0)
+        estimate.variance[where] = np.minimum(model.noise_variance + shot, np.finfo(np.float32).max)
     if estimate.samples is not None:
         estimate.samples[:, where] = values
+
+
+def _copy(piece: Piece, where: Array, values: Float32) -> Piece:
+    estimate = piece.estimate
+    estimate.mean[where] = values
+    if estimate.variance is not None:
+        estimate.variance[where] = 0
+    if estimate.samples is not None:
+        estimate.samples[:, where] = values
+    return replace(piece, copied=values.size)

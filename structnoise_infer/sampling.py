@@ -11,7 +11,7 @@ from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.cores import Poll, carry_on
 from structnoise_infer.decoding import Sampler, first_inputs
 from structnoise_infer.latents import latent_keys
-from structnoise_infer.model import ONE_PASS, Model
+from structnoise_infer.model import ONE_PASS, STRUCTURED, Model
 from structnoise_infer.moments import SQUARE, Estimate, Sums, combine
 from structnoise_infer.runtime import DeviceMemoryError, Resident
 from structnoise_infer.settings import Settings
@@ -139,7 +139,7 @@ def _one_pass(model: Model, encoded: Mapping[str, Resident], tile: Tile) -> Esti
 
 
 def _contexts(encoded: Mapping[str, Resident]) -> dict[str, Resident]:
-    return {name: value for name, value in encoded.items() if name not in ONE_PASS}
+    return {name: value for name, value in encoded.items() if name not in (*ONE_PASS, STRUCTURED)}
 
 
 def _padded(model: Model, tile: Tile) -> tuple[int, ...]:

@@ -1,12 +1,15 @@
 """What a user chooses about a result."""
 
 from dataclasses import dataclass
+from typing import Literal, TypeAlias, get_args
 
 from structnoise_infer.errors import UsageError
 
 DEFAULT_SAMPLES, MAX_SAMPLES = 100, 100_000
 MAX_SAVED = 1_000
 MIN_TILE, MAX_TILE = 32, 8192
+
+Stripes: TypeAlias = Literal["auto", "rows", "columns", "none"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +19,10 @@ class Settings:
     Without `samples`, a model that has a posterior draws DEFAULT_SAMPLES.
     `origin` is the (row, column) of the scan's corner within the darks, for a model with a fixed pattern.
     `tile` is the longest side of the parts that a plane is cut into. It moves a result only by rounding.
+
+    The general model also takes `stripes` and `keep_grain`. With "auto" it removes only what cannot be a
+    specimen, with "rows" or "columns" whatever runs that way, and with "none" no structure at all.
+    `keep_grain` removes the structured noise alone; the variance then includes the grain.
     """
 
     samples: int | None = None
@@ -24,6 +31,8 @@ class Settings:
     seed: int = 0
     tile: int = 2048
     origin: tuple[int, int] | None = None
+    stripes: Stripes = "auto"
+    keep_grain: bool = False
 
     def __post_init__(self) -> None:
         for name, value, least, most in (
@@ -33,6 +42,10 @@ class Settings:
         ):
             if not least <= value <= most:
                 raise UsageError(f"{name} is {value}; it must be from {least} to {most}.")
+        if self.stripes not in get_args(Stripes):
+            raise UsageError(f"stripes is {self.stripes!r}; use one of {', '.join(get_args(Stripes))}.")
+        if self.keep_grain and self.stripes == "none":
+            raise UsageError("--keep-grain with --stripes none would remove nothing. Leave one of them out.")
         if self.fast and self.save_samples:
             raise UsageError("the fast estimate draws no samples, so none can be saved.")
         if not 0 <= self.save_samples <= (most := min(self.draws, MAX_SAVED)):

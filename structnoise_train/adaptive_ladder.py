@@ -1,4 +1,4 @@
-"""The ladder of the general model, and of the models that start from it."""
+"""The ladder of the models that `train --from` makes."""
 
 from collections.abc import Sequence
 

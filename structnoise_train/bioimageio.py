@@ -66,7 +66,7 @@ def pack_bioimageio(
             f"{path}: the model subtracts a fixed pattern, which needs each pixel's place on the sensor, "
             "and BioImage.IO tools do not pass that to a tile. Use `structnoise denoise` with this model."
         )
-    if loaded.filters or loaded.manifest.blend is None:
+    if loaded.filters or loaded.manifest.general or loaded.manifest.blend is None:
         raise ModelError(
             f"{path}: only a model that `train` made from scratch can be packed; this one needs steps "
             "outside its graph, or has no variance. Use `structnoise denoise` with it."

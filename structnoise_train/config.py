@@ -18,7 +18,7 @@ class Schedule(Struct, frozen=True):
     With `decay` "budget" the rate warms up and then falls to zero as the time runs out. "epoch" takes
     1% off every epoch, and "plateau" halves it after 10 epochs without progress. Training stops after
     `max_steps`, or after `patience` validations without progress; 0 sets no such limit. Until `settle_steps`,
-    later weights replace earlier ones whatever their validation loss.
+    later weights replace earlier ones whatever their validation loss. Muon's rate is `muon_factor` × `rate`.
     """
 
     optimiser: Literal["adam", "adamax", "muon"]
@@ -31,6 +31,7 @@ class Schedule(Struct, frozen=True):
     clip: float = 1.0
     cuda_batch: int = 0
     settle_steps: int = 0
+    muon_factor: float = 4.0
 
     def crops(self, side: int, device: str) -> int:
         """How many crops of this side make a batch. A GPU takes `cuda_batch`, if set, in the same time."""
@@ -112,12 +113,6 @@ PRESETS = {
         ),
     )
 }
-# No file is seen twice, so nothing overfits and the last weights are always kept.
-GENERAL = Config(
-    "general",
-    ladder=LadderConfig(encoder=(48, 64, 64, 64), light=0),
-    schedule=Schedule("muon", 8e-4, batch=9, cuda_batch=36, settle_steps=10**12),
-)
 NOISE_KINDS = ("autoregressive", "gaussian", "mixture", "histogram")
 METHODS = ("refined", "hdn", "hdn3-6", "divnoising")
 

@@ -137,8 +137,12 @@ def fit_blend(ladder: Ladder, trials: Sequence[Trial], refine: bool) -> Blend:
         draws = torch.stack([ladder.deviation(trial.encoded) for _ in range(_DRAWS)])
         moments = draws.mean(0)[trial.present], draws.var(0)[trial.present]
         columns.append(torch.stack([trial.error, trial.variance, *moments]))
-    error, variance, shift, spread = torch.cat(columns, 1)
+    return blend_of(torch.cat(columns, 1), refine)
 
+
+def blend_of(pixels: Tensor, refine: bool) -> Blend:
+    """`pixels` has four rows: the error, the one-pass variance, and the samples' mean and variance."""
+    error, variance, shift, spread = pixels
     mean_weight = float(((error * shift).mean() / shift.square().mean()).clamp(0, 1)) if refine else 1.0
     squared, spread_gain = (error - mean_weight * shift).square(), float(variance.mean() / spread.mean())
 

@@ -121,7 +121,7 @@ def manifest_of(
     halos = (ladder.encoder.halo(ladder.decoder.halo), ladder.decoder.halo)
     halo, decoder_halo = (min(round_up(reach, stride), _MAX_HALO) for reach in halos)
     return Manifest(
-        created_with={"structnoise": __version__, **{name: version(name) for name in ("torch", "onnx")}},
+        created_with=versions(),
         normalisation=norm,
         geometry=Geometry(
             stride, halo, decoder_halo, sum(ladder.decoder.latents), ladder.encoder.pixel_bytes
@@ -131,6 +131,10 @@ def manifest_of(
         credit=credit,
         notes=notes,
     )
+
+
+def versions() -> dict[str, str]:
+    return {"structnoise": __version__, **{name: version(name) for name in ("torch", "onnx")}}
 
 
 def write_model(

@@ -13,8 +13,7 @@ from torch import Tensor, nn
 from torch.export import Dim
 
 from structnoise_infer.adaptive.bands import BANDS, FIGURES
-from structnoise_infer.adaptive.periodograms import FEATURES, RADIUS
-from structnoise_infer.bundle import DECODER, ENCODER, NOISE, READER
+from structnoise_infer.bundle import DECODER, ENCODER, NOISE
 from structnoise_infer.decoding import DECODED, STATE
 from structnoise_infer.errors import TrainingError
 from structnoise_infer.latents import FINEST_STRIDE, latent_keys
@@ -23,6 +22,7 @@ from structnoise_infer.moments import SQUARE
 from structnoise_infer.runtime import Graph
 from structnoise_infer.tiling import whole
 from structnoise_train.adaptive_ladder import AdaptiveLadder
+from structnoise_train.decoder import Decoder
 from structnoise_train.ladder import Ladder
 from structnoise_train.ladder_graphs import DecoderGraph, EncoderGraph, EstimateGraph
 from structnoise_train.loop import Network
@@ -52,55 +52,68 @@ class _NoiseGraph(nn.Module):
 @torch.no_grad()
 def export_ladder(ladder: Ladder) -> dict[str, bytes]:
     """File names and contents. Here and below, a network may be on any device, and is left as it is."""
-    ladder = _frozen(ladder)
-    encoder, decoder = EncoderGraph(ladder), DecoderGraph(ladder)
-    generator = torch.Generator().manual_seed(0)
+    ladder = frozen(ladder)
+    encoder = EncoderGraph(ladder)
 
     def planes(batch: int, rows: int, columns: int) -> Example:
         inputs = _encoder_inputs(ladder, rows, columns)
         encoded = ladder.encoder(*inputs)
         return inputs, (encoded.estimate, ladder.encoder.variance(encoded.features[0]), *encoder(*inputs)[2:])
 
+    def encoded(rows: int, columns: int) -> tuple[tuple[Tensor, ...], list[Tensor]]:
+        inputs = _encoder_inputs(ladder, rows, columns)
+        return encoder(*inputs)[2:], ladder.encoder(*inputs).features
+
+    decoder = DecoderGraph(ladder, "signal" if encoder.centred else "deviations")
+    return {
+        ENCODER: export_encoder(encoder, planes, [*ONE_PASS, *encoder.contexts]),
+        DECODER: export_decoder(decoder, ladder.decoder, encoded, encoder.contexts, ladder.encoder.stride),
+    }
+
+
+def export_decoder(
+    graph: DecoderGraph,
+    decoder: Decoder,
+    encoded: Callable[[int, int], tuple[tuple[Tensor, ...], list[Tensor]]],
+    names: list[str],
+    stride: int,
+) -> bytes:
+    """`encoded` gives the contexts called `names`, and the features, for so many strides a side."""
+    generator = torch.Generator().manual_seed(0)
+
     def draws(batch: int, rows: int, columns: int) -> Example:
-        inputs, (estimate, _, *contexts) = planes(1, rows, columns)
+        (contexts, features), box = encoded(rows, columns), whole((rows * stride, columns * stride))
         keys, later = (
-            [
-                torch.from_numpy(along)
-                for along in latent_keys(0, 0, samples, sum(ladder.decoder.latents), whole(estimate.shape))
-            ]
+            [torch.from_numpy(along) for along in latent_keys(0, 0, samples, sum(decoder.latents), box)]
             for samples in (range(batch), range(1, batch + 1))
         )
-        features = ladder.encoder(*inputs).features
-        samples = ladder.decoder(ladder.decoder.contexts(features), decoder.draws(*keys))
-        deviations = F.pixel_unshuffle(samples - estimate if encoder.centred else samples, SQUARE)
+        samples = decoder(decoder.contexts(features), graph.draws(*keys))
+        deviations = graph.deviations(F.pixel_unshuffle(samples, SQUARE), contexts)
         total, squares = (torch.rand(deviations.shape, generator=generator) for _ in range(2))
         expected = (*later, total + deviations, squares + deviations**2, deviations)
         return (*keys, total, squares, *contexts), expected
 
     _, _, *maps = draws(*_SIZE)[0]
-    shapes = [{1: _BATCH, 3: ladder.encoder.stride // FINEST_STRIDE * side} for side in _SIDES]
+    shapes = [{1: _BATCH, 3: stride // FINEST_STRIDE * side} for side in _SIDES]
     shapes += [_sides(one) | ({0: _BATCH} if number < 2 else {}) for number, one in enumerate(maps)]
-    return {
-        ENCODER: _export_encoder(encoder, planes, [*ONE_PASS, *encoder.contexts]),
-        DECODER: _export(DECODER, decoder, draws, [tuple(shapes)], [*STATE, *encoder.contexts], DECODED),
-    }
+    return export_graph(DECODER, graph, draws, [tuple(shapes)], [*STATE, *names], DECODED)
 
 
 @torch.no_grad()
 def export_estimate(ladder: Ladder) -> dict[str, bytes]:
     """The one-pass estimate alone."""
-    ladder = _frozen(ladder)
+    ladder = frozen(ladder)
 
     def planes(batch: int, rows: int, columns: int) -> Example:
         inputs = _encoder_inputs(ladder, rows, columns)
         return inputs, (ladder.encoder(*inputs).estimate,)
 
-    return {ENCODER: _export_encoder(EstimateGraph(ladder), planes, ["estimate"])}
+    return {ENCODER: export_encoder(EstimateGraph(ladder), planes, ["estimate"])}
 
 
 @torch.no_grad()
 def export_noise(noise: NoiseModel) -> dict[str, bytes]:
-    graph, generator = _NoiseGraph(_frozen(noise)), torch.Generator().manual_seed(0)
+    graph, generator = _NoiseGraph(frozen(noise)), torch.Generator().manual_seed(0)
 
     def darks(batch: int, rows: int, columns: int) -> Example:
         image = torch.randn(1, 1, 11 * rows, 13 * columns, generator=generator)
@@ -109,21 +122,10 @@ def export_noise(noise: NoiseModel) -> dict[str, bytes]:
 
     shapes = [{2: Dim.DYNAMIC, 3: Dim.DYNAMIC}] * 3
     outputs = ["nll", "cdf", "innovation"]
-    return {NOISE: _export(NOISE, graph, darks, shapes, ["image", "mask", "shot"], outputs)}
+    return {NOISE: export_graph(NOISE, graph, darks, shapes, ["image", "mask", "shot"], outputs)}
 
 
-@torch.no_grad()
-def export_reader(reader: nn.Module) -> dict[str, bytes]:
-    reader, generator = _frozen(reader), torch.Generator().manual_seed(0)
-
-    def spectra(batch: int, rows: int, columns: int) -> Example:
-        features = torch.randn(1, FEATURES, *RADIUS.shape, generator=generator)
-        return (features,), (reader(features),)
-
-    return {READER: _export(READER, reader, spectra, [{}], ["features"], ["log_shares"])}
-
-
-def _frozen(network: Network) -> Network:
+def frozen(network: Network) -> Network:
     return copy.deepcopy(network).cpu().eval()
 
 
@@ -142,16 +144,21 @@ def _sides(tensor: Tensor) -> dict[int, Any]:
     return {axis: tensor.shape[axis] // count * dim for axis, count, dim in sides if tensor.shape[axis] > 1}
 
 
-def _export_encoder(
-    graph: nn.Module, example: Callable[[int, int, int], Example], outputs: list[str]
+def export_encoder(
+    graph: nn.Module,
+    example: Callable[[int, int, int], Example],
+    outputs: list[str],
+    guide: Sequence[str] = (),
 ) -> bytes:
-    shapes = tuple(_sides(one) for one in example(*_SIZE)[0])
-    return _export(
-        ENCODER, graph, example, [shapes], ["image", "mask", "bands", "figures"][: len(shapes)], outputs
-    )
+    """The inputs end with those of a `guide`, whose shapes are fixed."""
+    inputs = example(*_SIZE)[0]
+    planes = inputs[: len(inputs) - len(guide)]
+    shapes = (*map(_sides, planes), *({} for _ in guide))
+    names = [*["image", "mask", "bands", "figures"][: len(planes)], *guide]
+    return export_graph(ENCODER, graph, example, [shapes], names, outputs)
 
 
-def _export(
+def export_graph(
     name: str,
     module: nn.Module,
     example: Callable[[int, int, int], Example],

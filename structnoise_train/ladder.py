@@ -26,30 +26,35 @@ class Ladder(nn.Module):
         return self.sample(encoded.features, encoded.estimate.shape) - encoded.estimate
 
     def variance(self, features: Sequence[Tensor], size: Sequence[int]) -> Tensor:
-        with _precision(features[0]):
+        with precision(features[0]):
             return self.encoder.variance(features[0])[..., : size[-2], : size[-1]]
 
     def sample(
         self, features: Sequence[Tensor], size: Sequence[int], divergences: list[Tensor] | None = None
     ) -> Tensor:
         """One posterior sample of each image. `divergences` gains each level's KL divergences, top first."""
-        normals = [
-            torch.randn(len(level), *level.shape[2:], count, device=level.device).permute(0, 3, 1, 2)
-            for level, count in zip(features, self.decoder.latents, strict=False)
-        ]
-        with _precision(features[0]):
+        normals = draw_normals(features, self.decoder.latents)
+        with precision(features[0]):
             signal: Tensor = self.decoder(self.decoder.contexts(features), normals, divergences)
         return signal[..., : size[-2], : size[-1]]
 
     def _encode(self, planes: Sequence[Tensor], *others: Tensor) -> Encoded:
         height, width = planes[0].shape[-2:]
         padding = (0, -width % self.encoder.stride, 0, -height % self.encoder.stride)
-        with _precision(planes[0]):
+        with precision(planes[0]):
             encoded: Encoded = self.encoder(*(F.pad(plane, padding) for plane in planes), *others)
         return Encoded(encoded.estimate[..., :height, :width], encoded.features)
 
 
-def _precision(like: Tensor) -> torch.autocast:
+def draw_normals(features: Sequence[Tensor], latents: Sequence[int]) -> list[Tensor]:
+    """The decoder's draws for each level, channels last."""
+    return [
+        torch.randn(len(level), *level.shape[2:], count, device=level.device).permute(0, 3, 1, 2)
+        for level, count in zip(features, latents, strict=False)
+    ]
+
+
+def precision(like: Tensor) -> torch.autocast:
     """bfloat16 for training steps, unless it is emulated. All else sees the float32 that is exported."""
     if like.is_cuda:
         native = torch.cuda.is_bf16_supported(including_emulation=False)

@@ -1,6 +1,8 @@
 """The ladder, split for inference: the encoder's graph does all that is the same for every sample."""
 
+from collections.abc import Sequence
 from itertools import accumulate
+from typing import Literal
 
 import numpy as np
 import torch
@@ -10,8 +12,12 @@ from torch import Tensor, nn
 from structnoise_infer.latents import TABLE_BITS
 from structnoise_infer.moments import SQUARE
 from structnoise_train.adaptive_ladder import AdaptiveLadder
+from structnoise_train.general.network import General
 from structnoise_train.ladder import Ladder
 from structnoise_train.tuning import tuned, widened
+
+Drawn = Literal["signal", "deviations", "scaled"]
+"""What a decoder draws: the signal, its deviations from the estimate, or those over the estimate's sd."""
 
 
 class EncoderGraph(nn.Module):
@@ -82,9 +88,9 @@ class DecoderGraph(nn.Module):
 
     step: Tensor
 
-    def __init__(self, ladder: Ladder) -> None:
+    def __init__(self, ladder: Ladder | General, draws: Drawn) -> None:
         super().__init__()
-        self.decoder, self.draws = tuned(ladder).decoder, Draws(ladder.decoder.latents)
+        self.decoder, self.draws, self.drawn = tuned(ladder).decoder, Draws(ladder.decoder.latents), draws
         self.register_buffer("step", torch.tensor([1.0, 0.0]).view(2, 1, 1, 1))
         self.head = widened(self.decoder.out)
         for parameter in self.head.parameters():
@@ -94,7 +100,12 @@ class DecoderGraph(nn.Module):
         rows, columns, total, squares, *parts = inputs
         contexts = {index: parts.pop() for index in reversed(self.decoder.informed)}
         state = self.decoder.descend(contexts, self.draws(rows, columns))
-        # What is left is the estimate, unless the decoder draws deviations from it.
-        deviations = self.head(state) - parts[0] if parts else self.head(state)
+        deviations = self.deviations(self.head(state), parts)
         sums = total + deviations, squares + deviations * deviations
         return rows + self.step, columns + self.step, *sums, deviations
+
+    def deviations(self, drawn: Tensor, parts: Sequence[Tensor]) -> Tensor:
+        """From the estimate. The first of the encoder's `parts` is that estimate, or its sd."""
+        if self.drawn == "deviations":
+            return drawn
+        return drawn - parts[0] if self.drawn == "signal" else drawn * parts[0]

@@ -25,7 +25,7 @@ Network = TypeVar("Network", bound=nn.Module)
 _SAVE_SECONDS = 30.0
 _ROUNDS, _FIRST_ROUND_STEPS = 12, 1000
 _MAX_SKIPS = 25
-_MUON_RATE, _WEIGHT_DECAY = 4.0, 0.06
+_WEIGHT_DECAY = 0.06
 # Validation is noisy and does not score all that training improves, so a near tie goes to later weights.
 _TIE = 0.003
 
@@ -225,4 +225,4 @@ def _optimisers(network: nn.Module, schedule: Schedule) -> list[torch.optim.Opti
         hidden = hidden and (parameter.shape[-1] > 1 or name.endswith(("first.weight", "second.weight")))
         (inner if hidden and schedule.optimiser == "muon" else rest).append(parameter)
     adam = torch.optim.Adam(rest, schedule.rate, betas=(0.9, 0.99), fused=True)
-    return [adam, Muon(inner, _MUON_RATE * schedule.rate, _WEIGHT_DECAY)] if inner else [adam]
+    return [adam, Muon(inner, schedule.muon_factor * schedule.rate, _WEIGHT_DECAY)] if inner else [adam]

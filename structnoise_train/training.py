@@ -15,7 +15,7 @@ from structnoise_train.clock import Clock, Observer
 from structnoise_train.config import PRESETS, Config, NoiseConfig
 from structnoise_train.data import Data
 from structnoise_train.freezing import Outcome, Trained, claim, freeze
-from structnoise_train.general.starting import starting_config, starting_ladder, starting_model
+from structnoise_train.general.training import train_general
 from structnoise_train.ladder import Ladder
 from structnoise_train.ladder_task import LadderTask
 from structnoise_train.loop import Trainer
@@ -23,9 +23,19 @@ from structnoise_train.noise import NoiseModel, build_noise_model
 from structnoise_train.noise2noise.training import export_pairs, train_pairs
 from structnoise_train.noise_task import NoiseTask, held_out_nll
 from structnoise_train.run import Inputs, Paths, Recipe, RunFolder, State, absolute, choose_device, load_data
+from structnoise_train.starting import starting_config, starting_ladder, starting_model
 from structnoise_train.training_report import write_report
 
-__all__ = ["Observer", "Outcome", "draw_noise", "export", "train", "train_noise", "train_pairs"]
+__all__ = [
+    "Observer",
+    "Outcome",
+    "draw_noise",
+    "export",
+    "train",
+    "train_general",
+    "train_noise",
+    "train_pairs",
+]
 
 _NOISE_SHARE = 0.12
 # Calibration, export and the report take about this long, plus the time of so many training steps.

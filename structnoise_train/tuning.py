@@ -11,7 +11,7 @@ from onnx import numpy_helper
 from onnxscript import opset18 as op
 from torch import Tensor, nn
 
-from structnoise_train.ladder import Ladder
+from structnoise_train.loop import Network
 from structnoise_train.polyphase import square_kernels
 from structnoise_train.unet import Head
 
@@ -39,8 +39,8 @@ def widened(head: Head) -> nn.Conv2d:
     return wide
 
 
-def tuned(ladder: Ladder) -> Ladder:
-    """A copy for export."""
+def tuned(ladder: Network) -> Network:
+    """A copy for export of a network with an `encoder` and a `decoder`."""
     ladder = copy.deepcopy(ladder)
     for name, layer in list(ladder.named_modules()):
         if name.endswith(".carry"):

@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scans import FAST, attributes, read, save
 from scipy.ndimage import gaussian_filter
+from structnoise_train.general.files import Files
 
 from structnoise_infer import InputError, MismatchError, Settings, UsageError, check, denoise, load_model
 from structnoise_infer.adaptive.bands import FILTERED, Filters
 from structnoise_infer.adaptive.periodograms import Periodograms
 from structnoise_infer.synthetic import scmos_noise, tissue
 from structnoise_train.config import GENERAL
-from structnoise_train.general.files import Files
 from structnoise_train.general.task import GeneralTask
 
 CLEAN = tissue(np.random.default_rng(5), (256, 256))

@@ -1,1 +1,1 @@
-"""How a model that knows no detector adapts to one file: its spectra, and the filters made from them."""
+"""How a model that knows no detector adapts to one file: its survey, its darks and its audit."""

@@ -1,149 +1,199 @@
 """Adapt the general model to one channel of one file, and judge whether it can serve it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from math import prod
 
 import numpy as np
 
-from structnoise_infer.adaptive.bands import Filters
-from structnoise_infer.adaptive.periodograms import GRID, RADIUS, Periodograms, describe, spans
-from structnoise_infer.arrays import Array, Float32
+from structnoise_infer.adaptive.adaptation import Adaptation
+from structnoise_infer.adaptive.audit import audit
+from structnoise_infer.adaptive.calibration import Darks
+from structnoise_infer.adaptive.periodograms import GRID, RADIUS, transposed
+from structnoise_infer.adaptive.sample import WINDOWS, Window, distinct, read_sample, stacked
+from structnoise_infer.adaptive.screening import Screen
+from structnoise_infer.adaptive.survey import Survey, survey
+from structnoise_infer.adaptive.wiener import adapt_wiener
+from structnoise_infer.arrays import Float32
 from structnoise_infer.checks.verdict import Verdict
-from structnoise_infer.checks.windows import MIN_PIXELS, MIN_SIDE, TOO_FEW, is_flat, places
+from structnoise_infer.checks.windows import MIN_PIXELS, MIN_SIDE, TOO_FEW, spread
+from structnoise_infer.errors import MismatchError
 from structnoise_infer.images import Image
 from structnoise_infer.manifest import Normalisation
-from structnoise_infer.model import Model
+from structnoise_infer.model import GUIDE, Model
+from structnoise_infer.settings import Settings
 
-_WINDOWS = 96
-# In the sd of the file's values. Pixels past three times this are passed through.
-_RANGE = 10
-_CLIPPED, _SPECIMEN = 0.3, 0.5
-# Two equally bright windows whose noise differs by this factor in power have not the same noise.
-_UNEVEN, _UNEVEN_SHARE = 9, 0.2
-# Noise under this share of the file's power is not judged: it may be the specimen's grain.
-_FAINT = 0.01
-
-
-@dataclass(frozen=True, eq=False)
-class Adaptation:
-    """What `Model.adapted` needs. `spectra` are the noise's and the signal's power, standardised."""
-
-    normalisation: Normalisation
-    spectra: Float32
-    verdict: Verdict
-
-    @property
-    def noise_spectrum(self) -> Float32:
-        """In input units squared."""
-        return np.asarray(self.spectra[0] * np.float32(self.normalisation.scale) ** 2, np.float32)
+# How far past 10 sd of the file's values, in units, a pixel may be stuck, and where it is not denoised.
+_STUCK, _OUTLYING = 300, 5000
+_SEARCHED, _ENOUGH = 16 * WINDOWS, 8
+_DARK_NOISE, _DARK_SPECIMEN, _DARK_LEVELS, _UNEVEN = 1.25, 0.3, 5, 4
+_ADVICE = "Try --stripes none or --keep-grain, which remove less, or train a model with `structnoise train`."
+_DARKS_ADVICE = "Record darks with no light and the scan's settings, or leave out --calibration."
 
 
-@dataclass(frozen=True)
-class Sample:
-    """Windows of one shape that are not constant. NaN marks pixels that are missing or `saturated`."""
-
-    windows: list[Float32]
-    saturated: float
-
-    @classmethod
-    def of(cls, image: Image, channel: int | None) -> "Sample":
-        windows, saturated = [], []
-        for index, box in places(image, channel, _WINDOWS, *map(spans, image.shape[-2:])):
-            raw = image.read(index, *box)
-            full = raw >= (np.inf if image.saturation is None else image.saturation)
-            if np.isfinite(raw).mean() > 0.3 and not is_flat(raw):
-                windows.append(np.where(full | np.isinf(raw), np.float32("nan"), raw))
-                saturated.append(full.mean())
-        return cls(windows, float(np.mean(saturated or 0)))
-
-
-def adapt(model: Model, scan: Sample, darks: Sample | None = None) -> Adaptation:
+def adapt(model: Model, image: Image, channel: int, settings: Settings, darks: Darks | None) -> Adaptation:
     """The same file always gives the same adaptation. With `darks`, their mean is the offset to remove."""
-    offset = float(np.nanmean(darks.windows, dtype=np.float64)) if darks else 0.0
-    if not scan.windows:
-        # No filter touches a constant, and with so narrow a range all other pixels are passed through.
-        still = Normalisation(offset, 0.0, 1e-6, 0.0, 0.0, 0.0, keeps_offset=darks is None)
-        problem = "its pixels are constant or missing, with no noise to remove"
-        return Adaptation(still, np.ones((2, *RADIUS.shape), np.float32), Verdict("failed", (problem,), {}))
-
-    level, sd, windows = _centred(scan.windows)
-    dark_power = None
+    if not model.manifest.subtracts:
+        return adapt_wiener(model, image, channel, darks)
+    screen, windows, constant = _screened_sample(image, channel)
+    if not windows:
+        return _copying(model, constant)
+    offset, pattern, frames, problems = 0.0, None, None, []
+    origin = settings.origin or (0, 0)
     if darks:
-        _, dark_sd, frames = _centred(darks.windows)
-        dark_power = Periodograms.of(frames * np.float32(dark_sd / sd))
-    power = Periodograms.of(windows)
-    spectra = read_spectra(model, power, dark_power)
-    unit = Filters(*spectra).unit
-    norm = Normalisation(
-        offset,
-        level - offset,
-        unit * sd,
-        0.0,
-        level - offset - _RANGE * sd,
-        level - offset + _RANGE * sd,
-        keeps_offset=darks is None,
-    )
-    # The reader knows the noise's share of a peak better than the peak's height.
-    noise = float(np.mean(power.mean * spectra[0] / spectra.sum(axis=0)))
+        dark_windows = _screened(Screen.of(stacked(darks.windows), darks.saturation), darks.windows)
+        if not dark_windows or np.isfinite(frames := stacked(dark_windows)).sum() < MIN_PIXELS:
+            raise darks.unusable()
+        offset = float(darks.mean.frame.mean(dtype=float) if darks.mean else np.nanmean(frames, dtype=float))
+        problems = _dark_problems(model, frames, stacked(windows))
+        if darks.mean and _lies_within(image, darks.mean.frame.shape, settings.origin):
+            pattern = darks.mean.pattern(windows, origin)
+        if darks.mean and pattern is not None:
+            windows = _less(windows, pattern[origin[0] :, origin[1] :])
+            # The mean of few darks holds their own noise, so what it leaves of them says nothing.
+            frames = stacked(_less(dark_windows, pattern)) if darks.mean.count >= 4 else None
+
+    found = survey(stacked(windows), frames, settings.stripes)
+    adaptation = replace(_adaptation(model, found, screen, settings, offset, darks is None), pattern=pattern)
+    noise = adaptation.noise_spectrum
     figures = {
-        "median": level,
-        "noise_sd": sd * noise**0.5,
-        "white_noise_sd": sd * float(np.sqrt(np.median(spectra[0]))),
-    }
-    problems = _problems(scan, windows, power, dark_power, noise)
-    if dark_power and _holds_specimen(model, dark_power):
-        problems += ("the calibration frames show a specimen or a scene, and must be recorded with no light",)
-    too_few = min(windows.shape[1:]) < MIN_SIDE or np.isfinite(windows).sum() < MIN_PIXELS
-    verdict = Verdict("failed" if problems else "passed", problems, figures)
+        "median": float(np.nanmedian(stacked(windows[:: 1 + len(windows) // 8]))),
+        "white_noise_sd": float(np.sqrt(np.median(noise))),
+    } | ({} if pattern is None else {"pattern_sd": float(pattern.std())})
+    if min(image.shape[-2:]) < MIN_SIDE or np.isfinite(stacked(windows)).sum() < MIN_PIXELS:
+        return replace(adaptation, verdict=Verdict("not checked", (TOO_FEW,), figures))
+
+    def following(window: Window) -> Float32 | None:
+        """The same place in the next plane."""
+        axes = [n for n, axis in enumerate(image.axes[:-2]) if axis != "C" and image.shape[n] > 1]
+        if not axes:
+            return None
+        index = list(window.index)
+        index[axes[0]] += 1 if index[axes[0]] + 1 < image.shape[axes[0]] else -1
+        values = screen.apply(image.read(tuple(index), *window.box)).values
+        return values if pattern is None else values - pattern[origin[0] :, origin[1] :][window.box]
+
+    tested = audit(model.adapted(adaptation), windows, following, settings)
+    advice = _DARKS_ADVICE if problems else _ADVICE
+    if not screen.counts and _is_uneven(windows):
+        problems.append("its noise changes from plane to plane (several gains or detectors?)")
+        advice = "Denoise those planes apart, or name the channels' axis with --axes."
+    problems += tested.problems
+    verdict = Verdict("failed" if problems else "passed", tuple(problems), figures | tested.figures, advice)
+    guide = adaptation.guide | {"variance_gain": _scalar(tested.variance_gain)}
+    return replace(adaptation, verdict=verdict, guide=guide)
+
+
+def _screened_sample(image: Image, channel: int) -> tuple[Screen, list[Window], bool]:
+    """Also whether all that was looked at has one value."""
+    for most in (WINDOWS, _SEARCHED):
+        sample = distinct(read_sample(image, channel, most))
+        values = stacked(sample)
+        screen = Screen.of(values, image.saturation)
+        windows = _screened(screen, sample)
+        # Otherwise the specimen may lie in a corner of a large, empty field.
+        if len(windows) >= min(_ENOUGH, len(sample)) or prod(image.shape) <= most * GRID**2 // 4:
+            break
+    constant = len(np.unique(values[np.isfinite(values)])) <= 1 if not windows else False
+    return screen, [windows[n] for n in spread(len(windows), WINDOWS)], constant
+
+
+def _screened(screen: Screen, sample: list[Window]) -> list[Window]:
+    """The windows that hold enough measurements, with NaN for their other pixels."""
+    windows = [replace(window, values=screen.apply(window.values).values) for window in sample]
+    shares = [np.isfinite(window.values).mean() for window in windows]
+    least = max(0.3 * max(shares), 0.01)
+    usable = [window for window, share in zip(windows, shares, strict=True) if share >= least]
+    return usable if usable and np.nanmax(stacked(usable)) > np.nanmin(stacked(usable)) else []
+
+
+def _less(windows: list[Window], pattern: Float32) -> list[Window]:
+    return [replace(window, values=window.values - pattern[window.box]) for window in windows]
+
+
+def _lies_within(image: Image, frame: tuple[int, ...], origin: tuple[int, int] | None) -> bool:
+    if origin is None:
+        return image.shape[-2:] == frame
+    if min(origin) < 0 or (np.add(origin, image.shape[-2:]) > frame).any():
+        sizes = ("×".join(map(str, shape)) for shape in (image.shape[-2:], frame))
+        raise MismatchError(
+            "{} frames at {}, {} do not fit into darks of {}.".format(next(sizes), *origin, *sizes)
+        )
+    return True
+
+
+def _adaptation(
+    model: Model, found: Survey, screen: Screen, settings: Settings, offset: float, keeps_offset: bool
+) -> Adaptation:
+    reading = model.read(found.features)
+    noise = found.base * np.exp(reading.pop("log_shares")[0, 0]) * np.float32(found.unit**2)
+    scalars = found.brightness_gain, not settings.keep_grain, 1
+    usual, limits = (
+        (found.level - reach, found.level + reach)
+        for reach in (10 * found.sd + units * found.unit for units in (_STUCK, _OUTLYING))
+    )
     return Adaptation(
-        norm,
-        spectra / np.float32(unit**2),
-        Verdict("not checked", (TOO_FEW,), figures) if too_few else verdict,
+        Normalisation(
+            offset, found.level - offset, found.unit, 0, *np.subtract(limits, offset).tolist(), keeps_offset
+        ),
+        Verdict("not checked", (), {}),
+        transposed(noise) if found.turned else noise,
+        reading | dict(zip(GUIDE[2:], map(_scalar, scalars), strict=True)),
+        found.turned,
+        replace(screen, usual=usual, limits=limits),
     )
 
 
-def read_spectra(model: Model, scan: Periodograms, darks: Periodograms | None) -> Float32:
-    """The noise's and the signal's power."""
-    features, base = describe(scan, darks)
-    return base * model.read_shares(features)
+def _copying(model: Model, constant: bool) -> Adaptation:
+    """For a channel with no noise in it: an alpha channel, an empty one, a mask or a drawing."""
+    verdict = (
+        Verdict("passed", (), {})
+        if constant
+        else Verdict("not checked", ("it shows no noise, and is copied",), {})
+    )
+    nothing = np.zeros(RADIUS.shape, np.float32)
+    return Adaptation(
+        model.manifest.normalisation, verdict, nothing, model.guide, screen=Screen(copy_all=True)
+    )
 
 
-def _centred(windows: Sequence[Float32]) -> tuple[float, float, Float32]:
-    """The median, an sd that stray pixels do not raise, and the windows in those terms, less such pixels."""
-    values = np.array(windows, np.float64)
-    present = values[np.isfinite(values)]
-    low, level, high = np.quantile(present, [0.0005, 0.5, 0.9995], method="nearest")
-    sd = float(np.clip(present, low, high).std()) or 1.0
-    values = (values - level) / sd
-    return float(level), sd, np.where(np.abs(values) <= 3 * _RANGE, values, np.nan).astype(np.float32)
+def _scalar(value: float) -> Float32:
+    return np.full((1, 1, 1, 1), value, np.float32)
 
 
-def _problems(
-    scan: Sample, windows: Float32, power: Periodograms, darks: Periodograms | None, noise: float
-) -> tuple[str, ...]:
-    problems = []
-    if scan.saturated > _CLIPPED:
-        problems.append(f"{scan.saturated:.0%} of its pixels are saturated")
-    if len(np.unique(windows[:8][np.isfinite(windows[:8])])) <= 2:
-        problems.append("it holds only two values (a mask, or single photons?)")
-    grain = _grain(power)
-    ranked = grain[np.argsort(np.nan_to_num(windows).mean(axis=(1, 2)))]
-    jumps = np.abs(np.diff(np.log(ranked))) > np.log(_UNEVEN)
-    if noise > _FAINT and len(jumps) >= 8 and jumps.mean() > _UNEVEN_SHARE:
+def _dark_problems(model: Model, darks: Float32, scan: Float32) -> list[str]:
+    problems, grain = [], float(np.median(_grain(darks)))
+    if grain > _DARK_NOISE * (theirs := float(np.median(_grain(scan)))) > 0:
+        problems.append(f"the calibration frames have {grain / theirs:.2g} times its noise (another gain?)")
+    found = survey(darks, None, "auto")
+    # A glow or a slope is a fixed pattern, so the lowest frequencies do not count.
+    noise, signal = (found.base * np.exp(model.read(found.features)["log_shares"][0]))[
+        :, RADIUS > 2.5 / GRID
+    ].mean(1)
+    if signal > _DARK_SPECIMEN * noise:
+        problems.append("the calibration frames show a specimen or a scene")
+    within = float(np.median(np.nanstd(darks, axis=(1, 2))))
+    if np.ptp(levels := np.nanmean(darks, axis=(1, 2), dtype=float)) > 2 * _DARK_LEVELS * within:
         problems.append(
-            "its noise changes from place to place or plane to plane (several gains or detectors?)"
+            f"the calibration frames lie at levels from {levels.min():.4g} to {levels.max():.4g} (several channels?)"
         )
-    if darks and (ratio := np.median(_grain(darks)) / np.median(grain)) > 1.5:
-        problems.append(f"the calibration frames have {ratio**0.5:.2g} times its noise (another gain?)")
-    return tuple(problems)
+    elif (below := levels.mean() - np.nanmean(scan, dtype=float)) > within:
+        problems.append(f"its mean is {below:.3g} below that of the calibration frames (another offset?)")
+    return problems
 
 
-def _holds_specimen(model: Model, darks: Periodograms) -> bool:
-    noise, signal = read_spectra(model, darks, None).mean(axis=(1, 2))
-    return bool(signal > _SPECIMEN * noise)
+def _grain(windows: Float32) -> Float32:
+    """For each window, the size of its finest detail, where there is little but noise."""
+    finest = np.abs(np.diff(np.diff(windows, axis=1), axis=2)).reshape(len(windows), -1)
+    present = np.isfinite(finest)
+    return np.asarray(np.sqrt(finest).sum(1, where=present) / np.maximum(present.sum(1), 1), np.float32) ** 2
 
 
-def _grain(power: Periodograms) -> Array:
-    """Each window's power at fine detail, where there is little but noise."""
-    fine: Array = np.median(power.power[:, RADIUS > 40 / GRID], axis=1) + 1e-20
-    return fine
+def _is_uneven(windows: list[Window]) -> bool:
+    """Whether planes of one level differ so much in their noise that one unit cannot serve them."""
+    values = stacked(windows)
+    planes = np.unique([(0, *window.index) for window in windows], axis=0, return_inverse=True)[1].ravel()
+    grain, level = (
+        np.bincount(planes, one) / np.bincount(planes) for one in (_grain(values), np.nanmean(values, (1, 2)))
+    )
+    alike = np.abs(level[:, None] - level) < 0.25 * grain[:, None]
+    return bool((alike & (grain[:, None] > _UNEVEN * grain) & (grain > 0)).mean() > 0.1)

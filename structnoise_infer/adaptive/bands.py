@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from structnoise_infer.adaptive.periodograms import GRID
+from structnoise_infer.adaptive.periodograms import GRID, transposed
 from structnoise_infer.arrays import Array, Float32
 
 FILTERED, BANDS, FIGURES = 4, 5, 14
@@ -53,10 +53,7 @@ class Filters:
         down, along = (np.square(lags[1:REACH]).sum() for lags in (self._loud[:, 0], self._loud[0]))
         if along <= down:
             return None
-        whole = (
-            np.concatenate([one, one[-np.arange(GRID), -2:0:-1]], 1) for one in (self.noise, self.signal)
-        )
-        return Filters(*(one[: REACH + 1].T.copy() for one in whole))
+        return Filters(transposed(self.noise), transposed(self.signal))
 
     def split(self, planes: Float32) -> Float32:
         """(..., BANDS, H, W) from (..., H, W), in which NaN is missing.

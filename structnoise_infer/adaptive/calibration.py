@@ -1,52 +1,86 @@
-"""Dark frames that are given to the general model, as measured noise."""
+"""Dark frames, as a general model takes them."""
 
 import hashlib
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from structnoise_infer.adaptive.adapting import Sample
+from structnoise_infer.adaptive.pattern import DarkMean
+from structnoise_infer.adaptive.sample import Window, read_sample, stacked
 from structnoise_infer.arrays import Array
-from structnoise_infer.checks.windows import MIN_PIXELS
-from structnoise_infer.errors import InputError
+from structnoise_infer.errors import InputError, UsageError
 from structnoise_infer.images import Image, from_array, open_images
 from structnoise_infer.paths import PathLike
 
 
 @dataclass(frozen=True)
-class Calibration:
-    """A sample of each channel. `sha256` covers the pixels that are used."""
+class Darks:
+    """One channel. `mean` is None for frames that are too large to hold."""
 
     source: str
-    channels: tuple[Sample, ...]
+    windows: list[Window]
+    saturation: float | None
+    mean: DarkMean | None
+
+    def unusable(self) -> InputError:
+        return InputError(f"{self.source}: these frames are constant or too small to show any noise.")
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """`readings` holds the channels as the file labels them, and then as the scan's `--axes` would.
+
+    `sha256` covers the pixels that are used.
+    """
+
+    source: str
+    readings: tuple[tuple[Darks, ...], ...]
     sha256: str
 
     @classmethod
-    def read(cls, darks: PathLike | Array) -> "Calibration":
-        if not isinstance(darks, str | os.PathLike):
-            return cls._of(from_array(darks), "the calibration array")
-        with open_images(Path(darks)) as images:
-            return cls._of(images[0], str(Path(darks).absolute()))
+    def read(cls, darks: PathLike | Array, axes: str | None = None) -> "Calibration":
+        source = (
+            str(Path(darks).absolute()) if isinstance(darks, str | os.PathLike) else "the calibration array"
+        )
+        with _opened(darks, None) as image:
+            readings = [_channels(image, source)]
+        # Darks that are stored like the scan lack the same labels. They may have one more axis, for frames.
+        axes = (axes or "").upper()
+        for relabelled in (axes, "TZ"["T" in axes] + axes) if "C" in axes else ():
+            with suppress(InputError, UsageError), _opened(darks, relabelled) as image:
+                readings.append(_channels(image, source))
+        digest = hashlib.sha256()
+        for channel in readings[0]:
+            digest.update(stacked(channel.windows).data)
+            digest.update(channel.mean.frame.data if channel.mean else b"")
+        return cls(source, tuple(readings), digest.hexdigest())
 
-    def for_channel(self, channel: int, image: Image, chosen: int) -> Sample:
+    def for_channel(self, channel: int, image: Image, chosen: int) -> Darks:
         """`chosen` counts the image's channels that are denoised."""
-        if len(self.channels) == image.channels:
-            return self.channels[channel]
-        if len(self.channels) == chosen == 1:
-            return self.channels[0]
+        for channels in self.readings:
+            if len(channels) == image.channels:
+                return channels[channel]
+        if len(self.readings[0]) == chosen == 1:
+            return self.readings[0][0]
         raise InputError(
-            f"{self.source}: has {len(self.channels)} channels, and {image.path or 'the array'} has "
+            f"{self.source}: has {len(self.readings[0])} channels, and {image.path or 'the array'} has "
             f"{image.channels}. Give darks of every channel, or choose the one that they show with --channel."
         )
 
-    @classmethod
-    def _of(cls, image: Image, source: str) -> "Calibration":
-        channels = tuple(Sample.of(image, channel) for channel in range(image.channels))
-        digest = hashlib.sha256()
-        for sample in channels:
-            if np.isfinite(sample.windows).sum() < MIN_PIXELS:
-                raise InputError(f"{source}: these frames are constant or too small to show any noise.")
-            digest.update(np.array(sample.windows).data)
-        return cls(source, channels, digest.hexdigest())
+
+@contextmanager
+def _opened(darks: PathLike | Array, axes: str | None) -> Iterator[Image]:
+    if isinstance(darks, str | os.PathLike):
+        with open_images(Path(darks), axes=axes) as images:
+            yield images[0]
+    else:
+        yield from_array(darks, axes=axes)
+
+
+def _channels(image: Image, source: str) -> tuple[Darks, ...]:
+    return tuple(
+        Darks(source, read_sample(image, channel), image.saturation, DarkMean.of(image, channel))
+        for channel in range(image.channels)
+    )

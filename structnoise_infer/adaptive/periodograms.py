@@ -82,6 +82,12 @@ def describe(scan: Periodograms, darks: Periodograms | None) -> tuple[Float32, F
     return np.array([np.broadcast_to(one, base.shape) for one in features], np.float32), base
 
 
+def transposed(spectrum: Float32) -> Float32:
+    """The spectrum of the transposed planes."""
+    whole = np.concatenate([spectrum, spectrum[-np.arange(GRID), -2:0:-1]], 1)
+    return whole[: GRID // 2 + 1].T.copy()
+
+
 def spans(length: int) -> list[slice]:
     """Windows along one axis, which overlap by about half."""
     starts = np.linspace(0, max(0, length - GRID), max(1, round(2 * length / GRID) - 1)).astype(int)

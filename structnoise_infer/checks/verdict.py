@@ -18,6 +18,7 @@ class Verdict:
     status: Status
     problems: tuple[str, ...]
     figures: dict[str, float]
+    advice: str = ADVICE
 
     @property
     def message(self) -> str:
@@ -27,7 +28,7 @@ class Verdict:
             return "the data fits the model."
         if self.status == "not checked":
             return f"not checked against the model: {problems}."
-        return f"the data does not fit the model: {problems}. {ADVICE}"
+        return f"the data does not fit the model: {problems}. {self.advice}"
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:

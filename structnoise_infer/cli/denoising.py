@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -9,7 +10,7 @@ import typer
 
 from structnoise_infer.cli import display, options, outcomes
 from structnoise_infer.errors import UsageError
-from structnoise_infer.settings import DEFAULT_SAMPLES, Settings
+from structnoise_infer.settings import DEFAULT_SAMPLES, Settings, Stripes
 
 if TYPE_CHECKING:
     from structnoise_infer.jobs.job import Options, Outcome
@@ -22,6 +23,19 @@ Samples = Annotated[
 Calibration = Annotated[
     str | None,
     typer.Option(metavar="DARKS", help="For the general model: a file of frames with no specimen."),
+]
+StripesOption = Annotated[
+    Stripes,
+    typer.Option(
+        help="auto removes only what cannot be a specimen. rows or columns: whatever runs that way is noise "
+        "(curtains, shadows, drift). none keeps all structure."
+    ),
+]
+KeepGrain = Annotated[
+    bool, typer.Option("--keep-grain", help="Remove only the structured noise, as a stripe filter does.")
+]
+Preview = Annotated[
+    bool, typer.Option("--preview", help="Also write a picture: input, result, what was removed, and sd.")
 ]
 Fast = Annotated[bool, typer.Option("--fast", help="Use the one-pass estimate, which draws no samples.")]
 SaveSamples = Annotated[int, typer.Option(metavar="N", help="Also keep the first N single samples.")]
@@ -54,6 +68,9 @@ def denoise(
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="Files, folders or globs.")],
     model: options.Model = None,
     calibration: Calibration = None,
+    stripes: StripesOption = "auto",
+    keep_grain: KeepGrain = False,
+    preview: Preview = False,
     samples: Samples = None,
     fast: Fast = False,
     out: Annotated[
@@ -106,6 +123,9 @@ def watch(
     folder: Annotated[Path, typer.Argument(readable=False, help="The folder that the instrument writes to.")],
     model: options.Model = None,
     calibration: Calibration = None,
+    stripes: StripesOption = "auto",
+    keep_grain: KeepGrain = False,
+    preview: Preview = False,
     samples: Samples = None,
     fast: Fast = False,
     out: Annotated[
@@ -162,9 +182,7 @@ def _prepare(flags: dict[str, Any]) -> "Options":
     """Turn the flags that both commands share into options, and set the process up before numpy loads."""
     if flags["fast"] and flags["samples"] is not None:
         raise UsageError("--fast draws no samples; give either --fast or --samples.")
-    settings = Settings(
-        **{name: flags[name] for name in ("samples", "fast", "save_samples", "seed", "tile", "origin")},
-    )
+    settings = Settings(**{field.name: flags[field.name] for field in fields(Settings)})
     if flags["threads"]:
         os.environ["OPENBLAS_NUM_THREADS"] = str(flags["threads"])
     if flags["low_priority"]:
@@ -181,6 +199,7 @@ def _prepare(flags: dict[str, Any]) -> "Options":
         "channels": _parse_channels(flags["channels"]) if flags["channels"] else None,
         "allow_mismatch": flags["allow_mismatch"],
         "overwrite": flags["overwrite"],
+        "preview": flags["preview"],
         "format": flags["format"],
         "zarr_version": flags["zarr_version"],
     }

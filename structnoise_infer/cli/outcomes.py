@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from structnoise_infer.jobs.job import Outcome
     from structnoise_infer.results.record import Record
 
+_MUCH_STRAIGHT = 2
 TRAIN_YOUR_OWN = (
     "A model trained on your detector will do better: "
     "structnoise train SCANS --calibration DARKS --minutes 10 --out NAME"
@@ -36,6 +37,8 @@ def report(outcome: "Outcome") -> None:
             f"{outcome.input}: wrote {outcome.output} ({method}, {record.device}, {outcome.seconds:.1f} s; "
             f"offset removed: {offsets}; fit check: {record.fit})"
         )
+    if outcome.preview:
+        say(f"  preview: {outcome.preview}")
     for note in _notes(record):
         say(f"  {note}")
 
@@ -49,12 +52,22 @@ def _notes(record: "Record") -> Iterator[str]:
         where = f"channel {channel.index}: " if len(record.channels) > 1 else ""
         if (sd := channel.fit.figures.get("noise_sd")) is not None:
             yield f"{where}estimated noise: an sd of about {sd:.2g}"
+        if (sd := channel.fit.figures.get("pattern_sd")) is not None:
+            yield f"{where}fixed pattern removed: an sd of {sd:.2g}"
+        for direction in ("columns", "rows"):
+            if (channel.fit.figures.get(f"straight_{direction}") or 0) > _MUCH_STRAIGHT:
+                yield (
+                    f"{where}straight structure along the {direction} was kept, since it may be the "
+                    f"specimen. If it is noise, use --stripes {direction}"
+                )
         if channel.fit.status != "passed":
             yield f"warning: {where}{channel.fit.message}"
         if channel.missing_pixels:
             yield f"{where}NaN or Inf pixels, which are NaN in the result: {channel.missing_pixels:,}"
         if channel.outlying_pixels:
             yield f"{where}saturated or outlying pixels, which are not denoised: {channel.outlying_pixels:,}"
+        if channel.copied_pixels:
+            yield f"{where}constant or padding pixels, which are copied: {channel.copied_pixels:,}"
 
 
 def summarise(outcomes: Sequence["Outcome"]) -> None:
@@ -80,6 +93,7 @@ def as_json(outcome: "Outcome") -> dict[str, object]:
         "series": outcome.series,
         "status": outcome.status,
         "output": text(outcome.output),
+        "preview": text(outcome.preview),
         "error": text(outcome.error),
         "seconds": round(outcome.seconds, 3),
         "record": outcome.record,

@@ -178,6 +178,25 @@ def train_noise(
 
 
 @app.command()
+def train_general(
+    pictures: Annotated[Path, typer.Argument(help="An .npz file of clean, grey pictures.")],
+    out: ModelOut,
+    start: Annotated[
+        str, typer.Option("--from", metavar="MODEL", help="The general model to continue from, or `scratch`.")
+    ] = "general",
+    minutes: Minutes = 30,
+    seed: options.Seed = 0,
+    device: Device = "auto",
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Train the general model on, with made-up specimens and detectors. Repeat the command to resume it."""
+    with _training(locals()) as (training, shared):
+        manifest = training.train_general(pictures, start=None if start == "scratch" else start, **shared)
+    if _leads():
+        say(f"Wrote {out}, which has now had {manifest.training.steps:,} steps.")
+
+
+@app.command()
 def export(
     run: Annotated[Path, typer.Argument(help="The MODEL.run folder that `train` left.")],
     out: ModelOut,
@@ -270,9 +289,10 @@ def _training(flags: dict[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
 
     names = ("out", "channel", "axes", "seed", "device", "overwrite", "credit", "notes")
     shared = {name: flags[name] for name in names if name in flags}
-    shared["config"] = configure(
-        flags["preset"], **{name: flags[name] for name in ("noise", "method") if name in flags}
-    )
+    if "preset" in flags:
+        shared["config"] = configure(
+            flags["preset"], **{name: flags[name] for name in ("noise", "method") if name in flags}
+        )
     # Importing torch counts against the time too. A value out of range stays as it is, to be refused.
     shared["minutes"] = (
         max(minutes - (time.monotonic() - started) / 60, minutes / 2) if minutes > 0 else minutes

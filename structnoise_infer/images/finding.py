@@ -13,6 +13,7 @@ from typing import TypeAlias
 from structnoise_infer.errors import InputError
 from structnoise_infer.images.formats import TIFF, format_by_name, is_zarr
 from structnoise_infer.images.guard import guarded, without_warnings
+from structnoise_infer.marks import is_own_picture
 
 _OWN_MARK = "structnoise"
 
@@ -44,7 +45,10 @@ def find_images(inputs: Sequence[str | Path]) -> list[Path]:
             raise InputError(
                 f"{given}: no images found; subfolders, hidden files and earlier results are not searched"
             )
-        found += matches
+        # A shell's `*.png` names previews outright.
+        found += [match for match in matches if not is_own_picture(match)]
+    if inputs and not found:
+        raise InputError(f"{inputs[0]}: is a preview that structnoise drew, and no scan")
     return _once_each(found, known)
 
 
@@ -104,7 +108,7 @@ def _is_input(path: Path, known: Headers) -> bool:
     with suppress(InputError), guarded(path):
         if is_zarr(path):
             return _OWN_MARK not in _zarr_attributes(path)
-        if path.is_dir() or not format_by_name(path):
+        if path.is_dir() or not format_by_name(path) or is_own_picture(path):
             return False
         if format_by_name(path) is TIFF:
             return not _header(path, known).is_own

@@ -37,6 +37,7 @@ class Denoised:
     missing_pixels: int
     outlying_pixels: int
     device: str
+    copied_pixels: int = 0
 
     @property
     def verdict(self) -> Verdict:
@@ -69,6 +70,7 @@ def denoise(
         calibration=calibration,
         settings=settings or Settings(),
         channels={**dict.fromkeys(range(image.channels)), **(channel_models or {})},
+        axes=axes,
         allow_mismatch=allow_mismatch,
         device=device,
         threads=threads,
@@ -78,18 +80,18 @@ def denoise(
     moments = [np.empty(image.shape, np.float32) for _ in range(1 + job.has_variance)]
     samples = np.empty((job.settings.save_samples, *image.shape), np.float32)
 
-    def fill(number: int, block: Block) -> tuple[int, int]:
+    def fill(number: int, block: Block) -> tuple[int, int, int]:
         with computing(worker, Compute(checked.plan, block), checked.ready.get(number), image, halt) as found:
             for whole, values in zip((*moments, *samples), found.values, strict=True):
                 for plane, part in zip(block.planes, values, strict=True):
                     whole[plane][block.box] = part
-            return found.missing, found.outlying
+            return found.missing, found.outlying, found.copied
 
     with closing(Worker(job.models)) as worker, ThreadPoolExecutor(worker.width) as pool:
         with worker.running(CheckFit(plan, allow_mismatch, job.darks), image, halt) as checked:
             blocks = enumerate(plan.layout.blocks(job.settings.tile))
         with in_order((pool.submit(fill, *block) for block in blocks), 2 * worker.width, halt) as counts:
-            missing, outlying = map(sum, zip(*counts, strict=True))
+            missing, outlying, copied = map(sum, zip(*counts, strict=True))
     return Denoised(
         image.restore_order(moments[0]),
         image.restore_order(moments[1]) if job.has_variance else None,
@@ -99,4 +101,5 @@ def denoise(
         missing,
         outlying,
         device=name_devices(job.devices.values()),
+        copied_pixels=copied,
     )

@@ -40,6 +40,7 @@ class Options(TypedDict, total=False):
     channels: Iterable[int] | Mapping[int, ModelChoice] | None
     allow_mismatch: bool
     overwrite: bool
+    preview: bool
     format: Format
     zarr_version: ZarrVersion
     progress: Callable[[str, float], None]
@@ -56,6 +57,7 @@ class Outcome:
     record: Record | None = None
     error: StructnoiseError | None = None
     seconds: float = 0.0
+    preview: Path | None = None
 
     @classmethod
     def failure(cls, path: Path, series: int | None, error: StructnoiseError) -> "Outcome":
@@ -80,6 +82,7 @@ class Job:
     channels: Iterable[int] | Mapping[int, ModelChoice] | None = None
     allow_mismatch: bool = False
     overwrite: bool = False
+    preview: bool = False
     format: Format = "zarr"
     zarr_version: ZarrVersion = "0.4"
     progress: Callable[[str, float], None] = lambda label, done: None
@@ -123,7 +126,14 @@ class Job:
                 "--calibration is for a general model; a trained one knows its noise. Test dark frames "
                 "against it with `structnoise check`."
             )
-        self.darks = None if self.calibration is None else Calibration.read(self.calibration)
+        if self.settings.stripes != "auto" or self.settings.keep_grain:
+            for bundle in self.bundles.values():
+                if not bundle.manifest.subtracts:
+                    raise UsageError(
+                        f"{bundle.source}: this model takes neither --stripes nor --keep-grain. Leave them "
+                        "out, or use --model general."
+                    )
+        self.darks = None if self.calibration is None else Calibration.read(self.calibration, self.axes)
 
     def bundles_for(self, image: Image) -> dict[int, Bundle]:
         """The model of each chosen channel, in the input's order."""

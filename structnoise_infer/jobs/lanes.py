@@ -19,6 +19,7 @@ from structnoise_infer.jobs.series import denoise_series
 from structnoise_infer.jobs.streaming import Lane
 from structnoise_infer.jobs.threads import Halt, outcome_of
 from structnoise_infer.jobs.worker import Crew, Worker
+from structnoise_infer.results.preview import write_preview
 
 # Each lane holds up to three files open, of the 256 that macOS allows.
 _MAX_LANES = 64
@@ -146,7 +147,10 @@ class _Lanes:
         lane = Lane(self._crew, self._writers, running.halt, progress)
         try:
             record, new = denoise_series(self._job, lane, image, target, unchanged)
+            preview = write_preview(image, target, record) if self._job.preview else None
         except StructnoiseError as error:
             return Outcome.failure(path, image.series, error)
         seconds = time.perf_counter() - start
-        return Outcome(path, image.series, "written" if new else "skipped", target, record, None, seconds)
+        return Outcome(
+            path, image.series, "written" if new else "skipped", target, record, None, seconds, preview
+        )

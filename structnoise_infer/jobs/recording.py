@@ -54,6 +54,8 @@ def wanted_record(job: Job, image: Image, halt: Halt) -> Record:
         channels_left_out=tuple(index for index in range(image.channels) if index not in bundles),
         variance=job.has_variance,
         calibration=(printable(job.darks.source), job.darks.sha256) if job.darks else None,
+        stripes=settings.stripes,
+        keep_grain=bool(settings.keep_grain),
     )
 
 
@@ -68,6 +70,7 @@ def final_record(
             fit=_fit(checked.verdicts[channel.index]),
             missing_pixels=tally.missing,
             outlying_pixels=tally.outlying,
+            copied_pixels=tally.copied,
         )
         for channel, tally in zip(wanted.channels, tallies, strict=True)
     )

@@ -38,12 +38,14 @@ class Tally:
 
     missing: int = 0
     outlying: int = 0
+    copied: int = 0
     bounds: tuple[tuple[float, float], ...] = ((inf, -inf), (inf, -inf))
     devices: set[str] = field(default_factory=set)
 
     def add(self, entry: Entry) -> None:
         self.missing += entry.missing
         self.outlying += entry.outlying
+        self.copied += entry.copied
         self.devices.add(entry.device)
         if entry.ranges:
             pairs = zip(self.bounds, entry.ranges, strict=False)
@@ -70,7 +72,8 @@ def fill_store(
         lane.halt.check()
         with computing(lane.crew, Compute(plan, block), ready.get(number), image, lane.halt) as found:
             checksums = store.write_block(block, found.values)
-            entry = Entry(checksums, found.missing, found.outlying, _ranges(found.values[:2]), found.device)
+            ranges = _ranges(found.values[:2])
+            entry = Entry(checksums, found.missing, found.outlying, ranges, found.device, found.copied)
         del found
         if layout.is_last(block):
             # They were started earlier, so waiting for them cannot lock the pool up.

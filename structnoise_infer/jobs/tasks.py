@@ -8,7 +8,8 @@ from math import prod
 
 import numpy as np
 
-from structnoise_infer.adaptive.adapting import Adaptation, Sample, adapt
+from structnoise_infer.adaptive.adaptation import Adaptation
+from structnoise_infer.adaptive.adapting import adapt
 from structnoise_infer.adaptive.calibration import Calibration
 from structnoise_infer.arrays import Float32
 from structnoise_infer.bundle import Bundle
@@ -64,6 +65,7 @@ class Computed:
     values: Float32
     missing: int
     outlying: int
+    copied: int
     device: str
 
 
@@ -83,7 +85,7 @@ class Compute:
         channel = self.plan.channel(self.block)
         model = worker.model(channel)
         if adaptation := self.plan.adaptations.get(channel):
-            model = model.adapted(adaptation.normalisation, adaptation.spectra)
+            model = model.adapted(adaptation)
         return self.run_with(model, worker, image, halt)
 
     def run_with(self, model: Model, worker: Worker, image: Image, halt: Halt) -> Computed:
@@ -95,10 +97,10 @@ class Compute:
         nbytes += 4 * 4 * len(layout.images) * prod(extent(boxes[0]))
         alone = model.workers > max(1, NETWORK_BYTES // nbytes)
 
-        def denoise(depth: int, box: Box) -> tuple[int, int]:
+        def denoise(depth: int, box: Box) -> tuple[int, int, int]:
             places = zip(image.axes, block.planes[depth], strict=False)
             index = tuple(self.plan.channel(block) if axis == "C" else at for axis, at in places)
-            missing = outlying = 0
+            missing = outlying = copied = 0
             for piece in denoise_plane(model, image, index, settings, box, alone=alone, poll=halt.check):
                 target = values[:, depth, *within(piece.box, block.box)]
                 target[0] = piece.estimate.mean
@@ -107,12 +109,13 @@ class Compute:
                 if piece.estimate.samples is not None:
                     target[2:] = piece.estimate.samples
                 missing, outlying = missing + piece.missing, outlying + piece.outlying
-            return missing, outlying
+                copied += piece.copied
+            return missing, outlying, copied
 
         steps = [partial(denoise, depth, box) for depth in range(len(block.planes)) for box in boxes]
         counts = worker.spread(steps, nbytes)
-        missing, outlying = map(sum, zip(*counts, strict=True))
-        return Computed(values, missing, outlying, model.device)
+        missing, outlying, copied = map(sum, zip(*counts, strict=True))
+        return Computed(values, missing, outlying, copied, model.device)
 
 
 def computing(
@@ -151,19 +154,18 @@ class CheckFit:
         ready: dict[int, Computed] = {}
         for index in self.plan.channels:
             where = label(image) + (f", channel {index}" if image.channels > 1 else "")
-            if worker.model(index).needs_adapting:
-                darks = (
-                    self.calibration.for_channel(index, image, len(self.plan.channels))
-                    if self.calibration
-                    else None
-                )
-                adaptations[index] = adapt(worker.model(index), Sample.of(image, index), darks)
+            model, settings, darks = worker.model(index), self.plan.settings, self.calibration
+            try:
+                if model.needs_adapting:
+                    chosen = darks and darks.for_channel(index, image, len(self.plan.channels))
+                    adaptations[index] = adapt(model, image, index, settings, chosen)
+                else:
+                    model.pattern_for(image.shape, settings.origin)
+            except MismatchError as error:
+                raise MismatchError(f"{where}: {error}") from error
+            if model.needs_adapting:
                 verdict = adaptations[index].verdict
             else:
-                try:
-                    worker.model(index).pattern_for(image.shape, self.plan.settings.origin)
-                except MismatchError as error:
-                    raise MismatchError(f"{where}: {error}") from error
                 verdict = self._compare(worker, image, index, ready, halt)
             if verdict.status == "failed" and not self.allow_mismatch:
                 raise MismatchError(f"{where}: {verdict.message} --allow-mismatch gives a marked result.")

@@ -20,6 +20,7 @@ class Entry(msgspec.Struct, frozen=True):
     outlying: int
     ranges: tuple[tuple[float, float], ...]
     device: str
+    copied: int = 0
 
 
 class Draft:

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from structnoise_infer.checks.verdict import Status
+from structnoise_infer.settings import Stripes
 
 KEY = "structnoise"
 FORMAT_VERSION = 1
@@ -50,6 +51,7 @@ class Channel(Struct, frozen=True):
     missing_pixels: int = 0
     outlying_pixels: int = 0
     adapted: bool = False
+    copied_pixels: int = 0
 
 
 class Record(Struct, frozen=True, kw_only=True):
@@ -72,6 +74,8 @@ class Record(Struct, frozen=True, kw_only=True):
     channels_left_out: tuple[int, ...]
     variance: bool = True
     calibration: tuple[str, str] | None = None
+    stripes: Stripes = "auto"
+    keep_grain: bool = False
 
     def differences(self, other: "Record") -> list[str]:
         """What makes `other` another result. The device, tile size and versions only move the rounding."""
@@ -86,6 +90,8 @@ class Record(Struct, frozen=True, kw_only=True):
             "model": [channel.model_sha256 for channel in self.channels],
             "samples": (self.samples, self.saved_samples),
             "calibration": self.calibration and self.calibration[1],
+            "stripes": self.stripes,
+            "keep-grain": self.keep_grain,
             "seed": self.seed,
             "origin": self.origin,
             "format": (self.format_version, self.container),

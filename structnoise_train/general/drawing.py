@@ -1,45 +1,21 @@
 """Procedural clean pictures: what microscopes and scanners show, and photographs lack."""
 
 import numpy as np
+from PIL import Image, ImageDraw
 from scipy import fft, ndimage
 
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.synthetic import tissue
-from structnoise_train.general.noises import Rng, between
+from structnoise_train.general.canvas import Rng, between
 
 SIDE = 384
 
 
 def draw_picture(rng: Rng) -> Float32:
     """A (SIDE, SIDE) picture of any scale."""
-    kind = (_leaves, _regions, _walls, _fibres, _bodies)[rng.integers(5)]
+    kinds = (_leaves, _regions, _walls, _fibres, _bodies, _strokes, _sinogram, _grains)
+    kind = kinds[rng.choice(len(kinds), p=[0.09, 0.17, 0.21, 0.09, 0.14, 0.17, 0.06, 0.07])]
     return np.asarray(ndimage.gaussian_filter(kind(rng), between(rng, 0.25, 1.5)), np.float32)
-
-
-def add_structure(rng: Rng, frame: Float32) -> None:
-    """Add, in place, what a denoiser might take for noise: puncta, a line or bar, or a patch of grating."""
-    height, width = frame.shape
-    rows, columns = np.ogrid[:height, :width]
-    kind = rng.choice(3, p=[0.15, 0.5, 0.35])
-    if kind == 0:
-        points = (rng.random(frame.shape) < between(rng, 1e-4, 4e-3)) * rng.lognormal(0, 0.6, frame.shape)
-        sd = between(rng, 0.8, 2.5)
-        frame += ndimage.gaussian_filter(points, sd) * (2 * np.pi * sd**2 * between(rng, 1, 10))
-        return
-    angle = rng.integers(2) * np.pi / 2 if rng.random() < 0.85 else rng.uniform(0, np.pi)
-    y, x = rows - rng.uniform(0, height), columns - rng.uniform(0, width)
-    along, across = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
-    length, breadth = rng.uniform(0.04, 0.25, 2) * min(height, width, 256)
-    if kind == 1:
-        thin = np.abs(across) / between(rng, 0.5, 4)
-        profile = np.exp(-0.5 * thin**2) if rng.random() < 0.6 else thin < 1
-        shape = profile * np.clip(1.5 * length - abs(along), 0, 1)
-    else:
-        edge = np.minimum(length - np.abs(along), breadth - np.abs(across)) / between(rng, 1, 12)
-        wave = np.sin(2 * np.pi * across / between(rng, 3, 20))
-        wave = np.sign(wave) if rng.random() < 0.2 else wave
-        shape = np.clip(edge, 0, 1) * (wave + rng.choice([0, rng.random(), 1]))
-    frame += shape * between(rng, 0.5, 4) * rng.choice([-1, 1, 1])
 
 
 def _field(rng: Rng, scale: float, slope: float = 2.0) -> Array:
@@ -86,9 +62,9 @@ def _walls(rng: Rng) -> Array:
     cells = tissue(rng, (SIDE // 2, SIDE // 2))
     grain = np.exp(between(rng, 0.02, 0.3) * _field(rng, between(rng, 2, 10)))
     picture = np.block([[cells, cells[:, ::-1]], [cells[::-1], cells[::-1, ::-1]]])
-    if rng.random() < 0.5:
-        picture = ndimage.zoom(cells, 2, order=1)
-    return np.asarray((picture - picture.min()) ** between(rng, 0.7, 2.5) * grain)
+    if rng.random() < 0.65:
+        picture = ndimage.zoom(cells[: SIDE // (zoom := rng.integers(2, 5)), : SIDE // zoom], zoom, order=3)
+    return np.asarray((picture - picture.min()) ** between(rng, 0.7, 3.5) * grain)
 
 
 def _fibres(rng: Rng) -> Array:
@@ -113,3 +89,49 @@ def _bodies(rng: Rng) -> Array:
     mottle = between(rng, 0.05, 0.5) * _field(rng, between(rng, 4, 30), rng.uniform(1.2, 3))
     body = rng.random() * (1 + np.tanh(depth)) + rng.choice([0, 2]) * np.exp(-(depth**2))
     return np.asarray(body * np.exp(mottle + 0.4 * _field(rng, 150, 4)))
+
+
+def _grains(rng: Rng) -> Array:
+    """A rough film or a granular solid: domes that crowd each other, on a wavy ground."""
+    size = between(rng, 3, 20)
+    seeds = rng.random((SIDE, SIDE)) < 1 / size**2
+    distance, nearest = ndimage.distance_transform_edt(~seeds, return_indices=True)
+    heights = rng.random() * rng.normal(size=seeds.shape)[tuple(nearest)] - 3 * (distance / size) ** 2
+    return np.asarray(heights + between(rng, 0.05, 1) * _field(rng, between(rng, 6, 60), rng.uniform(1.5, 3)))
+
+
+def _strokes(rng: Rng) -> Array:
+    """Handwriting, or a phantom: flat shapes with sharp edges, on a flat ground."""
+    picture, turns = Image.new("F", (2 * SIDE, 2 * SIDE)), np.linspace(0, 2 * np.pi, 60)
+    pen, size = ImageDraw.Draw(picture), between(rng, 15, 240)
+    writing, outlined = rng.random(2) < (0.45, 0.55)
+    size = size / 2 + 6 if writing else size
+    for _ in range(int(min(600, rng.uniform(0.1, 1) * (2 * SIDE / size) ** 2)) + 2):
+        path = np.exp(1j * turns) * (0.4 if writing else 1)
+        for k in (-3, -2, -1, 2, 3, 4):
+            path += rng.normal(0, 0.5 if writing else 0.12) / k * np.exp(1j * (k * turns + rng.uniform(0, 7)))
+        path = size * rng.uniform(0.2, 1) * path + 2 * SIDE * complex(*rng.random(2))
+        points, value = list(zip(path.real, path.imag, strict=True)), 1.0 if outlined else rng.random()
+        if not writing:
+            pen.polygon(points, fill=0.4 * rng.random() if outlined else value)
+        if writing or outlined:
+            drawn = points[: rng.integers(20, 61)] if writing else points
+            pen.line(drawn, fill=value, width=int(2 + size * rng.uniform(0, 0.15)), joint="curve")
+    return np.asarray(np.asarray(picture).reshape(SIDE, 2, SIDE, 2).mean((1, 3)))
+
+
+def _sinogram(rng: Rng) -> Array:
+    """The light that passes a body with inclusions, at each angle. It may be a tube, and lie on the axis."""
+    angle, place = np.linspace(0, np.pi * rng.choice([1, 2]), SIDE)[:, None], np.arange(SIDE) - SIDE / 2
+
+    def chord(radius: Array | float, centre: Array) -> Array:
+        return np.asarray(np.sqrt(np.maximum(radius**2 - (place - centre) ** 2, 0)))
+
+    path = np.zeros((SIDE, SIDE))
+    for number in range(round(between(rng, 3, 80))):
+        radius = rng.uniform(60, 170) if number < 2 else between(rng, 2, 50)
+        centre = rng.uniform(0, 180 - radius) * rng.random() ** 2 * np.cos(angle + rng.uniform(0, 7))
+        radii = radius * (1 + 0.3 * rng.random() ** 3 * np.cos(2 * angle + rng.uniform(0, 7)))
+        hollow = chord(radii * rng.uniform(0.8, 0.98), centre) if rng.random() < 0.2 else 0
+        path += rng.uniform(-0.6 if number else 0.2, 1.5) * (chord(radii, centre) - hollow)
+    return np.asarray(np.exp(-path / np.ptp(path) * rng.uniform(0.3, 3)))

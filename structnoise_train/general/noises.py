@@ -1,148 +1,179 @@
-"""A wide random family of detector noise. One draw is one detector: all its frames share their settings."""
-
-from collections.abc import Callable
+"""A wide random family of detector noise. Each function draws one detector, and records all planes with it."""
 
 import numpy as np
-from scipy import fft
 
-from structnoise_infer.arrays import Array, Float32
-
-Shape = tuple[int, int, int]
-Rng = np.random.Generator
+from structnoise_infer.arrays import Array
+from structnoise_train.general.canvas import TAU, Canvas, gaussian, smoothed, unit
 
 
-def between(rng: Rng, low: float, high: float) -> float:
-    """Uniform on a logarithmic scale."""
-    return float(low * (high / low) ** rng.random())
-
-
-def record(rng: Rng, signal: Float32, darks: int, strength: float, striped: bool) -> tuple[Float32, Float32]:
-    """Noise of about the sd `strength` for (frames, H, W) of signal, and so many dark frames.
-
-    A `striped` detector has strong, sharp stripes and no other structure.
-    """
-    count, height, width = signal.shape
-    shape = (count + darks, height, width)
-    light = np.concatenate([signal - signal.min(), np.zeros((darks, height, width), np.float32)])
-    light /= light[:count].mean() or 1
-
-    noise = _grain(rng, shape)
-    if rng.random() < 0.35:
-        quantum = between(rng, 0.03, 2)
-        shot = (rng.poisson(light / quantum) * quantum - light) / quantum**0.5
-        noise = between(rng, 0.1, 1.5) * noise + shot.astype(np.float32)
-    if rng.random() < 0.1:
-        hot = rng.random(shape[1:] if rng.random() < 0.5 else shape) < between(rng, 1e-4, 1e-2)
-        noise += hot * rng.exponential(between(rng, 4, 20), hot.shape).astype(np.float32)
-    for _ in range(1 if striped else rng.choice(4, p=[0.12, 0.55, 0.25, 0.08])):
-        kind = _stripes if striped else _KINDS[rng.choice(len(_KINDS), p=_SHARES)]
-        turned = rng.random() < 0.5
-        part = kind(rng, (shape[0], width, height) if turned else shape)
-        part = (part.swapaxes(1, 2) if turned else part) / (np.sqrt(np.mean(np.square(part))) or 1)
-        if kind is _stripes and rng.random() < 0.1:
-            part = part * (0.2 + 0.8 * np.minimum(light, 3))
-        noise = noise + np.float32(between(rng, 1.5 if striped else 0.3, 6)) * part.astype(np.float32)
-    noise *= strength / (np.sqrt(np.mean(np.square(noise[:count]))) or 1)
-    return noise[:count], noise[count:]
-
-
-def _normal(rng: Rng, shape: tuple[int, ...]) -> Float32:
-    return rng.standard_normal(shape, np.float32)
-
-
-def _grain(rng: Rng, shape: Shape) -> Float32:
-    """White noise: Gaussian, heavy-tailed, skewed, or slightly blurred."""
-    kind = rng.random()
-    if kind < 0.1:
-        return (0.7 * rng.standard_t(rng.uniform(2.5, 6), shape)).astype(np.float32)
-    if kind < 0.15:
-        return rng.standard_exponential(shape, np.float32) - np.float32(1)
-    if kind < 0.25:
-        rows, columns = rng.uniform(0, 0.8, 2)
-        part = _filtered(rng, shape, lambda y, x: np.exp(-20 * ((rows * y) ** 2 + (columns * x) ** 2)) + 0.05)
-        return np.asarray(part / (part.std() or 1), np.float32)
-    return _normal(rng, shape)
-
-
-def _filtered(rng: Rng, shape: Shape, response: Callable[[Array, Array], Array]) -> Float32:
-    """Gaussian noise with this response to row and column frequencies, cut from a larger field."""
-    count, height, width = shape
-    size = fft.next_fast_len(height + 16, True), fft.next_fast_len(width + 16, True)
-    gains = response(fft.fftfreq(size[0])[:, None], fft.rfftfreq(size[1]))
-    white = _normal(rng, (count, size[0], size[1] // 2 + 1, 2)).view(np.complex64)[..., 0]
-    field: Float32 = fft.irfft2(white * gains.astype(np.float32), size, norm="ortho")
-    return field[:, :height, :width]
-
-
-def _stripes(rng: Rng, shape: Shape, wide: float = 0) -> Array:
-    """An offset for each column, which holds for the whole frame or for a run of rows."""
-    count, height, width = shape
-    run = height if rng.random() < 0.55 else round(between(rng, 20, 160))
-    start = (
-        0
-        if run == height or rng.random() < 0.5
-        else rng.integers(run, size=width if rng.random() < 0.3 else 1)
-    )
-    runs = (np.arange(height)[:, None] + start) // run
-    offsets = _normal(rng, (1 if rng.random() < 0.2 else count, runs.max() + 1, width + 32))
-    if rng.random() < 0.15:
-        offsets *= rng.random(offsets.shape) < between(rng, 0.03, 0.5)
-    if wide:
-        frequency = fft.rfftfreq(width + 32)
-        shaped = (
-            np.exp(-20 * (wide * frequency) ** 2) if rng.random() < 0.5 else 1 / (1 + 8 * wide * frequency)
+def stripes(c: Canvas, whole: float = 0.55) -> Array:
+    """An offset for each column, which with the chance `whole` holds for the frame, or else for a run."""
+    index = _runs(c, whole)
+    offsets = c.normal(index.max() + 1, c.width + 64)
+    if c.chance(0.15):
+        offsets *= np.exp(0.6 * c.normal(*offsets.shape[1:]))
+    if c.chance(0.28):
+        wide, smooth = c.between(0.4, 5), c.chance(0.3)
+        offsets = smoothed(
+            offsets, lambda f: gaussian(f, 0.7 * wide) + 0.02 if smooth else 1 / (1 + 8 * wide * f)
         )
-        offsets = fft.irfft(fft.rfft(offsets) * shaped, width + 32)
-    return np.broadcast_to(offsets[:, runs, np.arange(width)], shape)
+    offsets = unit(offsets[..., : c.width])
+    if c.chance(0.1):
+        offsets += c.uniform(0, 2) * np.cos(TAU * c.x / c.rng.integers(2, 17))
+    return _laid_out(c, offsets, index)
 
 
-def _banding(rng: Rng, shape: Shape) -> Array:
-    return _stripes(rng, shape, between(rng, 0.5, 8))
+def bad_lines(c: Canvas) -> Array:
+    """A few columns, or parts of them, that are far off."""
+    index = _runs(c, 0.7)
+    size = index.max() + 1, c.width
+    offsets = c.rare(c.between(0.003, 0.08), *size) * c.normal(*size)
+    return _laid_out(c, offsets + c.chance(0.25) * c.uniform() * np.roll(offsets, 1, 2), index)
 
 
-def _streaks(rng: Rng, shape: Shape) -> Array:
-    """Noise that is smooth along one direction, with a Gaussian or an exponential correlation."""
-    angle = 0 if rng.random() < 0.65 else rng.uniform(0, np.pi)
-    length = between(rng, 2, 40)
-    across = rng.uniform(0, min(2, length / 2.5))
-    gaussian = rng.random() < 0.6
+def _runs(c: Canvas, whole: float) -> Array:
+    """For each row, or each pixel, the number of the run that it lies in."""
+    if c.chance(whole):
+        return np.zeros((c.height, 1), int)
+    # Read-out blocks are often a power of two long, and start at the frame's edge.
+    run = int(c.rng.choice([32, 64, 64, 128])) if c.chance(0.4) else round(c.between(20, 160))
+    start = c.chance(0.45) * c.rng.integers(run, size=c.width if c.chance(0.25) else 1)
+    return np.asarray((np.arange(c.height)[:, None] + start) // run)
+
+
+def _laid_out(c: Canvas, offsets: Array, index: Array) -> Array:
+    fixed = c.chance(0.2)
+    chosen = offsets[:1] if fixed else offsets
+    found = chosen[:, index[:, 0]] if index.shape[1] == 1 else chosen[:, index, np.arange(c.width)]
+    return np.broadcast_to(found, c.shape)
+
+
+def streaks(c: Canvas) -> Array:
+    """Gaussian noise that is smooth along one direction."""
+    angle, length = c.angle(0.75), c.between(3, 12 if c.chance(0.6) else 200)
+    breadth, smooth = c.uniform() * min(length / 3.5, 1.6), c.chance(0.6)
 
     def response(y: Array, x: Array) -> Array:
-        along = 2 * np.pi * length * (x * np.cos(angle) + y * np.sin(angle))
-        beside = 2 * np.pi * across * (y * np.cos(angle) - x * np.sin(angle))
-        gains: Array = np.exp(-(along**2) / 2) if gaussian else (1 + along**2) ** -0.5
-        return np.asarray(gains * np.exp(-(beside**2) / 2))
+        along, beside = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
+        lengthwise = gaussian(along, length) if smooth else (1 + (TAU * length * along) ** 2) ** -0.5
+        return np.asarray(lengthwise * gaussian(beside, breadth))
 
-    return _filtered(rng, shape, response)
+    return unit(c.filtered(c.normal(*c.larger(32, 32)), response))
 
 
-def _hum(rng: Rng, shape: Shape) -> Array:
-    """A plane wave with harmonics. Its phase, and perhaps its strength, changes from frame to frame."""
-    count, height, width = shape
-    angle = 0 if rng.random() < 0.25 else rng.uniform(0, np.pi)
-    rows, columns = np.ogrid[:height, :width]
-    cycles = (columns * np.cos(angle) + rows * np.sin(angle)) / between(rng, 2.1, 64)
-    if rng.random() < 0.25:
-        cycles = cycles + between(rng, 0.003, 0.05) * _normal(rng, (count, height, 1)).cumsum(1)
-    phase = (2 * np.pi * ((cycles + rng.random((count, 1, 1))) % 1)).astype(np.float32)
+def ringing(c: Canvas) -> Array:
+    """A resonance along each row. Neighbouring rows may keep in step."""
+    centre, band, tails = 1 / c.between(2.2, 80), c.between(0.002, 0.05), c.between(0.5, 2)
+    in_step, slant = c.chance(0.5) * c.between(0.3, 20), c.uniform(-0.5, 0.5)
+
+    def response(y: Array, x: Array) -> Array:
+        ring = (1 + ((x - centre) / band) ** 2) ** -tails
+        return np.asarray(ring / (1 + (2 * in_step * np.sin(np.pi * (y - slant))) ** 2))
+
+    return unit(c.filtered(c.normal(*c.larger(32, 32)), response))
+
+
+def hum(c: Canvas) -> Array:
+    """A plane wave with harmonics, whose phase may wander from row to row."""
+    if c.chance(0.25):
+        # A pattern that is locked to the pixel clock.
+        period, slope = int(c.rng.integers(2, 10)), int(c.rng.integers(-2, 3))
+        profile = c.rng.normal(size=period) if c.chance(0.5) else np.eye(period)[0]
+        index = (c.x + slope * c.y + np.floor(c.each(0, period))).round(1) // 1
+        return unit((profile - profile.mean()).astype("f")[index.astype(int) % period])
+    wander = c.chance(0.35) * c.between(0.003, 0.1) * c.normal(c.height, 1).cumsum(1)
+    phase = TAU * (c.turned(c.angle(0.25))[0] / c.between(2.1, 48) + c.each() + wander)
     wave = np.sin(phase)
-    for harmonic in range(2, rng.choice([2, 2, 3, 5])):
-        wave += np.float32(rng.random()) * np.sin(harmonic * phase + np.float32(rng.uniform(0, 7)))
-    return np.asarray(wave * rng.lognormal(0, rng.uniform(0, 0.3), (count, 1, 1)))
+    for harmonic, share in ((2, 0.45), (3, 0.25), (4, 0.12)):
+        if c.chance(share):
+            wave += c.uniform() * np.sin(harmonic * phase + c.uniform(0, TAU))
+    if c.chance(0.2):
+        wave += c.uniform(0, 0.5) * np.sin(TAU * (c.turned(c.angle(0.2))[0] / c.between(2.1, 24) + c.each()))
+    return unit(wave)
 
 
-def _ripple(rng: Rng, shape: Shape) -> Array:
-    """Ringing along each row, from a few cycles to the whole row. Neighbouring rows may keep in step."""
-    centre, width = 1 / between(rng, 2.2, 50), between(rng, 0.002, 0.04)
-    slant, coherence = rng.uniform(-0.5, 0.5), 0 if rng.random() < 0.6 else between(rng, 1, 20)
-    tails = rng.choice([0.5, 1, 2])
+def pickup(c: Canvas) -> Array:
+    """What a scanner's amplifier picks up: tones, their harmonics and resonances in time, laid out in rows."""
+    line = round(c.width * c.uniform(1.05, 1.6))
+    length = 2 ** int(np.ceil(np.log2(line * c.height)))
+    frequency = np.fft.rfftfreq(length).astype("f")
+    power = np.zeros_like(frequency)
+    for _ in range(c.rng.integers(1, 5)):
+        centre, tone = c.between(0.004, 0.45), c.chance(0.55)
+        width = c.between(0.002, 0.03) / line if tone else c.between(0.05 / line, 0.3 * centre + 1 / line)
+        strength, fall = c.between(0.05, 1), c.uniform(0.5, 2.5)
+        for harmonic in range(1, 2 + tone * c.chance(0.6) * int(c.rng.integers(1, 10))):
+            at = abs((harmonic * centre + 0.5) % 1 - 0.5)
+            peak = (1 + ((frequency - at) / (width * harmonic + 0.5 / length)) ** 2) ** -1.5
+            power += strength * c.uniform(0.3, 1) * harmonic**-fall * peak / peak.sum()
+    signal = smoothed(c.normal(length), lambda _: np.sqrt(power))
+    return unit(signal[:, : line * c.height].reshape(c.count, c.height, line)[..., : c.width])
+
+
+def blotches(c: Canvas) -> Array:
+    """Noise that is smooth in all directions. Only dark frames can show that it is no specimen."""
+    size, slope = c.between(2, 30), c.uniform(0.4, 1.5)
+    return unit(
+        c.filtered(c.normal(*c.larger(16, 16)), lambda y, x: (1 + size**2 * (x * x + y * y)) ** -slope)
+    )
+
+
+def curtains(c: Canvas, ground: Array) -> Array:
+    """Wide, strong, uneven streaks and shadows down the columns. Only the user can tell them from a specimen."""
+    size = c.larger(128, 32)
+    angle, length, breadth = c.chance(0.45) * c.uniform(-0.09, 0.09), c.between(25, 500), c.between(0.35, 4)
+    source = c.normal(*size)
+    if c.chance(0.5):
+        source = 30 * c.rare(c.between(1e-4, 1e-2), *size) * (source if c.chance(0.5) else np.abs(source))
+    if c.chance(0.15):
+        source[:, : c.height, : c.width] += 10 * np.maximum(ground, 0) ** 2
 
     def response(y: Array, x: Array) -> Array:
-        in_step = 1 / (1 + (2 * coherence * np.sin(np.pi * (y - slant))) ** 2)
-        return np.asarray(in_step / (1 + ((x - centre) / width) ** 2) ** tails)
+        along = y * np.cos(angle) + x * np.sin(angle)
+        across = gaussian(x, breadth) if c.chance(0.5) else (1 + (TAU * breadth * x) ** 2) ** -0.5
+        across = across * (1 - c.chance(0.75) * gaussian(x, breadth * c.between(2, 14)))
+        fading = 1 / (1 + 1j * c.sign() * TAU * length * along)
+        return np.asarray(across * (fading if c.chance(0.5) else gaussian(along, length)))
 
-    return _filtered(rng, shape, response)
+    found = c.filtered(source, response)
+    if c.chance(0.65):
+        bands = c.stretched(c.normal(2, c.width // 48 + 2))
+        found = found * np.exp(c.uniform(0, 1.4) * bands + c.uniform(0, 0.6) * c.field(64))
+    return unit(found - found.mean()) * c.sign()
 
 
-_KINDS = (_stripes, _banding, _streaks, _hum, _ripple)
-_SHARES = (0.2, 0.15, 0.3, 0.19, 0.16)
+def drift(c: Canvas) -> tuple[Array, Array]:
+    """A probe's level, which wanders and jumps from column to column; and its slow part, which has to stay."""
+    size = 1, 2 * c.width
+    walk = (c.normal(*size) * c.between(0.02, 1) + 4 * c.rare(0.02, *size) * c.normal(*size)).cumsum(2) / 4
+    slow = smoothed(np.concatenate([walk, walk[..., ::-1]], 2), lambda frequency: gaussian(frequency, 32))
+    return (walk - slow[..., : size[1]])[..., : c.width], slow[..., : c.width]
+
+
+def white(c: Canvas, light: Array) -> Array:
+    """Mostly Gaussian; or heavy-tailed, skewed, uneven over the frame, or growing with the light."""
+    found = c.normal()
+    if c.chance(0.12):
+        found = unit(found * np.exp(c.uniform(0.2, 0.7) * c.normal()))
+    elif c.chance(0.05):
+        found = unit(np.exp(0.5 * np.minimum(found, 4)) - 1.133)
+    if c.chance(0.08):
+        return np.asarray(found * np.minimum(light, 5))
+    return found * np.exp(0.3 * c.field(128)) if c.chance(0.07) else found
+
+
+def shot(c: Canvas, light: Array, quantum: float) -> Array:
+    """The noise of counting photons that each add `quantum`, perhaps with pulses of uneven height."""
+    expected = np.maximum(light, 0) / quantum
+    found, few = np.sqrt(expected) * c.normal(), expected < 30
+    found[few] = c.rng.poisson(expected[few]) - expected[few]
+    if c.chance(0.35):
+        found += c.uniform(0, 0.7) * np.sqrt(np.maximum(expected + found, 0)) * c.normal()
+    return np.asarray(found * quantum)
+
+
+def spikes(c: Canvas) -> Array:
+    """Hot pixels and cosmic rays, in units of the grain."""
+    found = c.rare(c.between(1e-4, 1e-2)).astype("f")
+    found[found > 0] = c.rng.lognormal(0, c.uniform(0.3, 1.2), int(found.sum()))
+    return found * (c.between(6, 300) * c.sign(0.15))

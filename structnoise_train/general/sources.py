@@ -1,43 +1,59 @@
-"""The public images that the general model learns from. No benchmark's test image is among them."""
+"""The clean pictures that scenes are cut from: public ones, and drawn ones. None is a benchmark's test image."""
 
 from pathlib import Path
 
 import numpy as np
 
-from structnoise_infer.arrays import Float32
-from structnoise_train.sources import read_planes
+from structnoise_infer.arrays import Array
+from structnoise_infer.errors import InputError
+from structnoise_infer.images.guard import guarded
+from structnoise_infer.publishing import publishing
+from structnoise_train.general.canvas import Rng
+from structnoise_train.general.drawing import draw_picture
 
-SUMMARY = (
-    "20 photographs, 4 pictures of cells, slices of a brain and of an embryo, and 400 procedural pictures"
-)
+DRAWN = 1500
 CREDIT = """\
 - The Kodak photographs: Eastman Kodak, released for unrestricted use.
-- Fly cells: Broad Institute, in CellProfiler/examples, BSD-3-Clause.
+- Fly cells, and 27 further micrographs: Broad Institute, in CellProfiler/examples, BSD-3-Clause.
 - An Arabidopsis embryo: David Legland (INRAE) and co-authors, CC BY 4.0.
 - The ICBM152 2009a T1 average: © 1993-2009 Louis Collins, McConnell Brain Imaging Centre, Montreal \
-Neurological Institute, McGill University."""
+Neurological Institute, McGill University.
+- astronaut, brick, camera, cell, chelsea, coffee, grass, gravel, hubble_deep_field and text, from \
+scikit-image: its contributors and NASA, CC0 or in the public domain."""
+
+_PUBLIC_SHARE = 0.42
+# By the start of a picture's name. The slices of one volume are many and alike.
+_WEIGHTS = {"micro": 1.3, "slice": 0.2}
 
 
-def read_groups(clean: Path) -> list[list[Float32]]:
-    """Planes in groups. A group that is listed twice is drawn from twice as often."""
+class Pictures:
+    """`public` is an .npz of grey pictures. The drawn ones are made once, and kept in `cache`."""
 
-    def planes(path: Path, channel: int | None = None) -> list[Float32]:
-        # All are 8-bit. Saturated pixels are read as gaps, but belong to these pictures.
-        found = read_planes([path], channel=channel, axes=None, most_pixels=2**26)
-        return [np.nan_to_num(plane, nan=255) for plane in found]
+    def __init__(self, public: Path, cache: Path, drawn: int = DRAWN) -> None:
+        with guarded(public), np.load(public) as stored:
+            found = dict(stored)
+        if not found or any(one.ndim != 2 or min(one.shape) < 16 for one in found.values()):
+            raise InputError(f"{public}: must hold grey pictures, each of at least 16×16 pixels.")
+        self.public = [_scaled(one) for one in found.values()]
+        weights = np.array([_WEIGHTS.get(name.partition("_")[0], 1) for name in found])
+        self.shares = weights / weights.sum()
+        if not cache.exists():
+            pictures = np.array([_scaled(draw_picture(np.random.default_rng(n))) for n in range(drawn)])
+            with publishing(cache) as partial, partial.open("wb") as stream:
+                np.save(stream, pictures)
+        self.drawn = np.load(cache, mmap_mode="r")
 
-    # The benchmarks test on every sixth photograph, and on the cells' actin channel and third field.
-    photos = [
-        np.mean([planes(clean / f"kodak/{number:02}.png", colour)[0] for colour in range(3)], axis=0)
-        for number in range(1, 25)
-        if number % 6 != 3
-    ]
-    # Binning takes the edge off the cells' own noise.
-    cells = [
-        planes(clean / f"cells/fly_01_POS{field}_{stain}.tif")[0].reshape(-1, 2, 500, 2).mean((1, 3))
-        for field in ("002", "076")
-        for stain in "DR"
-    ]
-    brain = np.stack(planes(clean / "mri/icbm152_t1.tif"))
-    embryo = planes(clean / "plant/arabidopsis-embryo.tif")[25:80:3]
-    return [photos] * 3 + [cells] * 2 + [[*brain[30:140:4], *brain.swapaxes(0, 1)[40:190:6]], embryo]
+    @property
+    def summary(self) -> str:
+        return f"{len(self.public)} public pictures and {len(self.drawn)} procedural ones"
+
+    def draw(self, rng: Rng) -> Array:
+        """A picture with values from 0 to 1."""
+        if rng.random() < _PUBLIC_SHARE:
+            return self.public[int(rng.choice(len(self.public), p=self.shares))]
+        return np.asarray(self.drawn[rng.integers(len(self.drawn))])
+
+
+def _scaled(picture: Array) -> Array:
+    values = picture.astype(np.float32)
+    return np.asarray((values - values.min()) / (np.ptp(values) or 1), np.float16)

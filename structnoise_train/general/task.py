@@ -1,126 +1,147 @@
-"""Training the general model. Its reader and its ladder learn together, on files that never repeat."""
+"""The general model's loss. All its parts learn together, on files that never repeat."""
 
-from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+from torch.utils.data import DataLoader
 
-from structnoise_infer.adaptive.bands import Filters
-from structnoise_infer.adaptive.periodograms import Periodograms, describe
-from structnoise_infer.arrays import Float32
-from structnoise_train.adaptive_ladder import AdaptiveLadder
-from structnoise_train.config import Config, LadderConfig
-from structnoise_train.encoder import Encoded, variance_loss
-from structnoise_train.general.files import File, Files
-from structnoise_train.general.reader import Reader, reading_loss
+from structnoise_infer.cores import usable_cores
+from structnoise_train import team
+from structnoise_train.config import Schedule
+from structnoise_train.general.batches import Batch, Batches, collate, draw_crops
+from structnoise_train.general.network import General, Noise
+from structnoise_train.general.reader import reading_loss
+from structnoise_train.general.sources import Pictures
+from structnoise_train.ladder import precision
 
-_POOL, _STEPS_A_FILE, _KEPT_PIXELS = 160, 4, 2**16
-# Most crops are tall: only its ends tell a line of the specimen from a stripe.
-_CROPS = ((64, 64), (64, 64), (128, 64), (128, 64), (128, 48), (192, 32), (192, 64), (256, 48), (96, 128))
-# Small weights slow neither the heads nor the reader, but keep them from using up the gradient's clip.
-_HEAD_WEIGHT, _READER_WEIGHT, _SAMPLING_EVERY = 0.03, 0.02, 12
-_VALIDATION_FILES = 64
-
-
-class General(AdaptiveLadder):
-    def __init__(self, config: LadderConfig) -> None:
-        super().__init__(config)
-        self.reader = Reader()
+_FIRST_PASS_WEIGHT, _SAMPLING_EVERY, _VALIDATION_FILES = 0.2, 5, 64
+# In the unit squared. Without it, the training would go on making empty frames flatter.
+_ERROR_FLOOR = 3.5e-3
+_REGIONS = ((1, 1), (3, 3), (8, 8), (1, 16), (16, 1), (24, 24))
 
 
 @dataclass(frozen=True)
-class Split:
-    """A file as the ladder sees it. Each of `frames` stacks the image, its truth, a mask and the bands."""
+class Judged:
+    """One pass's opinion of a batch, beside the truth."""
 
-    frames: Float32
-    figures: Float32
+    noise: Noise
+    batch: Batch
+
+    @cached_property
+    def mask(self) -> Tensor:
+        return self.batch.planes[:, 1:2]
+
+    @cached_property
+    def true_noise(self) -> Tensor:
+        return self.batch.planes[:, :1] - self.batch.planes[:, 2:3]
+
+    @cached_property
+    def error(self) -> Tensor:
+        """The estimate less the truth."""
+        return self.true_noise - self.noise.structured - self.noise.grain
+
+    @cached_property
+    def share(self) -> Tensor:
+        """For each crop, the squared error over the input's."""
+        return (self._mean(self.error.square()) + _ERROR_FLOOR) / (
+            self._mean(self.true_noise.square()) + 0.02
+        )
+
+    def loss(self) -> Tensor:
+        # The logarithm weighs easy and hard files alike; the root makes harm cost more than a missed gain.
+        loss = 0.5 * self.share.log() + self.share.sqrt()
+        # Light that is lost or gained over whole regions adds little to the error, and spoils measurements.
+        coarse = [F.avg_pool2d(one, 16).square().mean((1, 2, 3)) for one in (self.error, self.true_noise)]
+        loss = loss + 0.12 * (coarse[0] + 0.3 * coarse[1] + 1e-4).log()
+        squared, misplaced = self.error.detach().square(), self.noise.structured - self.batch.planes[:, 3:]
+        loss = loss + 0.07 * (self._mean(misplaced.square() + 0.3 * squared) + 1e-3).log()
+        surprise = squared * (-self.noise.log_variance).exp()
+        surprise = surprise.clamp(max=100) + 100 * (surprise / 100).clamp(min=1).log()
+        return (loss + 0.08 * self._mean(surprise + self.noise.log_variance)).mean()
+
+    def _mean(self, values: Tensor) -> Tensor:
+        return (values * self.mask).sum((1, 2, 3)) / self.mask.sum((1, 2, 3))
 
 
 class GeneralTask:
     epoch_steps = 1
 
-    def __init__(self, config: Config, files: Files, device: torch.device, seed: int) -> None:
-        self.config, self.files, self.device = config, files, device
+    def __init__(self, schedule: Schedule, pictures: Pictures, device: torch.device, seed: int) -> None:
+        self.pictures, self.device = pictures, device
+        self.pixels = schedule.crops(schedule.crop, device.type) * schedule.crop**2
         torch.manual_seed(seed)
-        self.network = General(config.ladder).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.pool: deque[Split] = deque(maxlen=_POOL)
+        self.network = General().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._batches: Iterator[Batch] | None = None
 
     def renew(self, averaged: General, step: int, rng: np.random.Generator) -> None:
-        with torch.no_grad():
-            while len(self.pool) < min(_POOL, 4 + step):
-                self.pool.append(self.read(averaged, self.files.make(rng))[0])
+        if self._batches is None:
+            # A GPU needs all other cores to make its files.
+            workers = max(1, usable_cores() // team.size() - 1) if self.device.type == "cuda" else 0
+            batches = Batches(self.pictures, self.pixels, int(rng.integers(2**63)))
+            self._batches = iter(DataLoader(batches, None, num_workers=workers))
 
     def loss(self, step: int, done: float, rng: np.random.Generator) -> tuple[Tensor, dict[str, Tensor]]:
-        figures = {}
-        if step % _STEPS_A_FILE == 0:
-            split, misreading = self.read(self.network, self.files.make(rng))
-            figures["reading"] = _READER_WEIGHT * misreading
-            self.pool.append(split)
-        rows, columns = _CROPS[rng.integers(len(_CROPS))]
-        count = self.config.schedule.crops(64, self.device.type) * 64**2 // (rows * columns)
-        tall = [split for split in self.pool if rows <= max(64, split.frames.shape[2])] or self.pool
-        chosen = [tall[index] for index in rng.integers(len(tall), size=count)]
-        crops = np.stack([_crop(split.frames, (rows, columns), rng) for split in chosen])
-        encoded, truth, mask = self._encode(self.network, crops, np.stack([one.figures for one in chosen]))
-        error = (encoded.estimate - truth).square()
-        # Linear for usual errors, so that the estimate is a mean; a badly read file must not take over.
-        figures["error"] = ((error * mask).sum((1, 2, 3)) / mask.sum((1, 2, 3))).log1p().mean()
-        variance = self.network.variance(encoded.features, truth.shape)
-        figures["variance"] = _HEAD_WEIGHT * variance_loss(error, variance, mask)
+        assert self._batches is not None
+        first, second, log_shares = self.judge(self.network, next(self._batches))
+        true_shares, base = (one[: len(log_shares)] for one in (second.batch.true_shares, second.batch.base))
+        figures = {
+            "denoising": second.loss() + _FIRST_PASS_WEIGHT * first.loss(),
+            # Small weights slow neither the splitter nor the decoder, but leave the gradient's clip to others.
+            "reading": 0.05 * reading_loss(log_shares, true_shares, base),
+        }
         if step % _SAMPLING_EVERY == 0:
-            figures["sampling"] = _HEAD_WEIGHT * self.network.sampling_loss(encoded, truth, mask)
-        return torch.stack(list(figures.values())).sum(), figures
+            figures["sampling"] = 0.1 * _sampling_loss(self.network, second)
+        share = second.share.detach()
+        shown = {"gain_db": -10 * share.log10().mean(), "first_gain_db": -10 * first.share.log10().mean()}
+        return torch.stack(list(figures.values())).sum(), figures | shown | {
+            "harmed": (share > 1).float().mean()
+        }
 
     def validate(self, averaged: General) -> float:
-        errors = [
-            ((encoded.estimate - truth).square().mean() / (noise + 1e-4)).log()
-            for encoded, truth, noise in self.trials(averaged, _VALIDATION_FILES)
+        return float(torch.cat([one.share for one in self.trials(averaged)]).log().mean() / 2)
+
+    def trials(self, network: General) -> Iterator[Judged]:
+        """The network's opinion of the same few files."""
+        return (self.judge(network, batch)[1] for batch in self._held_out)
+
+    def judge(self, network: General, batch: Batch) -> tuple[Judged, Judged, Tensor]:
+        """Both passes, and the splitter's shares for the first few crops."""
+        batch = Batch(*(part.to(self.device) for part in batch))
+        with precision(batch.features):
+            taught = 2 + len(batch.features) // 8
+            log_shares, kernels, digest = network.reader(batch.features[:taught])
+            if len(batch.features) > taught:
+                # The reader is small, but costs half as much as a crop. It learns from a few in each batch.
+                with torch.no_grad():
+                    rest = network.reader(batch.features[taught:])
+                kernels, digest = torch.cat([kernels, rest.kernels]), torch.cat([digest, rest.digest])
+        image, mask = batch.planes[:, :1].contiguous(), batch.planes[:, 1:2].contiguous()
+        first, second = network.encoder(image, mask, kernels, digest, batch.brightness_gain)
+        return Judged(first, batch), Judged(second, batch), log_shares
+
+    @cached_property
+    def _held_out(self) -> list[Batch]:
+        rng = np.random.default_rng(0)
+        crops = [
+            one for _ in range(_VALIDATION_FILES) for one in draw_crops(rng, (128, 128), self.pictures)[:1]
         ]
-        return float(torch.stack(errors).mean() / 2)
-
-    def trials(self, network: General, count: int) -> list[tuple[Encoded, Tensor, Tensor]]:
-        """For one frame of the same few files: the network's output, the truth and the noise's power."""
-        rng, found = np.random.default_rng([self.files.seed, 1, 1]), []
-        for _ in range(count):
-            split = self.read(network, self.files.make(rng))[0]
-            encoded, truth, _ = self._encode(network, split.frames[:1], split.figures[None])
-            found.append((encoded, truth, (self._tensor(split.frames[:1, :1]) - truth).square().mean()))
-        return found
-
-    def read(self, network: General, file: File) -> tuple[Split, Tensor]:
-        """Adapt to a file as inference does. Also return the reader's loss."""
-        noisy = file.signal + file.noise
-        darks = Periodograms.of(file.darks) if len(file.darks) else None
-        features, base = describe(Periodograms.of(noisy), darks)
-        true = np.stack([Periodograms.of(part).mean for part in (file.noise, file.signal)]) / base
-        log_shares = network.reader(self._tensor(features[None]))
-        filters = Filters(*(base * log_shares[0].detach().exp().cpu().numpy()))
-
-        kept, level = slice(max(1, _KEPT_PIXELS // noisy[0].size)), np.median(noisy[:, ::3, ::3]) - file.shift
-        image, truth = (
-            np.asarray((part[kept] - level) / filters.unit, np.float32) for part in (noisy, file.signal)
-        )
-        if filters.turned:
-            filters, image, truth = filters.turned, image.swapaxes(1, 2), truth.swapaxes(1, 2)
-        frames = np.concatenate([np.stack([image, truth, np.ones_like(image)], 1), filters.split(image)], 1)
-        return Split(frames, filters.figures), reading_loss(
-            log_shares, *map(self._tensor, (true[None], base))
-        )
-
-    def _encode(self, network: General, frames: Float32, figures: Float32) -> tuple[Encoded, Tensor, Tensor]:
-        image, truth, mask, bands = self._tensor(frames).tensor_split([1, 2, 3], 1)
-        return network.encode_bands(image, mask, bands, self._tensor(figures)), truth, mask
-
-    def _tensor(self, values: Float32) -> Tensor:
-        return torch.from_numpy(values).to(self.device, torch.float32)
+        return [collate(crops[start : start + 8]) for start in range(0, len(crops), 8)]
 
 
-def _crop(frames: Float32, shape: tuple[int, int], rng: np.random.Generator) -> Float32:
-    """A flipped crop, padded with zeros. It often lies at an edge, where the bands are less exact."""
-    frame = frames[rng.integers(len(frames)), :, :: rng.choice([-1, 1]), :: rng.choice([-1, 1])]
-    spare = np.subtract(frame.shape[1:], shape)
-    top, left = np.rint(spare.clip(0) * rng.uniform(-0.1, 1.1, 2).clip(0, 1)).astype(int)
-    part = frame[:, top : top + shape[0], left : left + shape[1]]
-    return np.pad(part, [(0, 0), *((0, missing) for missing in (-spare).clip(0))])
+def _sampling_loss(network: General, judged: Judged) -> Tensor:
+    """The continuous ranked probability score of two samples, on pixels and on the means of regions.
+
+    It is least where the samples are spread like the real error. Training it leaves the estimate alone.
+    """
+    first, second = network.sample([one.detach().repeat(2, 1, 1, 1) for one in judged.noise.features]).chunk(
+        2
+    )
+    error = -(judged.error * (-judged.noise.log_variance / 2).exp()).detach().clamp(-8, 8)
+    gaps = torch.cat([first - error, second - error, first - second, error], 1) * judged.mask
+    sizes = [F.avg_pool2d(gaps, region, ceil_mode=True).abs().mean((0, 2, 3)) for region in _REGIONS]
+    return torch.stack([(a + b - between) / (scale + 1e-3) for a, b, between, scale in sizes]).mean() / 2

@@ -1,72 +1,128 @@
-"""Train and freeze a general model."""
+"""Train and freeze the general model."""
 
 from pathlib import Path
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 
-from structnoise_infer.adaptive.periodograms import RADIUS
-from structnoise_infer.bundle import WEIGHTS, pack_arrays
-from structnoise_infer.filling import interpolator_for
-from structnoise_infer.manifest import Normalisation, Training
-from structnoise_infer.model import Model
+from structnoise_infer.adaptive.survey import survey
+from structnoise_infer.bundle import WEIGHTS, Bundle, pack_arrays
+from structnoise_infer.catalog import read_model
+from structnoise_infer.errors import OutputError, UsageError
+from structnoise_infer.example import synthetic_image
+from structnoise_infer.manifest import FORMAT_VERSION, Geometry, Manifest, Normalisation, Training
+from structnoise_infer.tiling import round_up
 from structnoise_train import team
 from structnoise_train.clock import Clock, Observer
-from structnoise_train.config import GENERAL
-from structnoise_train.error_bars import Trial, fit_blend
-from structnoise_train.freezing import claim, manifest_of, write_model
-from structnoise_train.general.files import Files
-from structnoise_train.general.sources import CREDIT, SUMMARY, read_groups
-from structnoise_train.general.task import General, GeneralTask
-from structnoise_train.graphs import export_ladder, export_reader
+from structnoise_train.config import Schedule
+from structnoise_train.error_bars import blend_of
+from structnoise_train.freezing import claim, versions, write_model
+from structnoise_train.general.graphs import export_general
+from structnoise_train.general.network import STRIDE, General
+from structnoise_train.general.sources import CREDIT, DRAWN, Pictures
+from structnoise_train.general.task import GeneralTask
 from structnoise_train.loop import Record, Trainer
 from structnoise_train.run import RunFolder, choose_device
 
-_FINISH_SECONDS, _BLEND_FILES = 90, 96
+# The heads' outputs must be exact to a few hundredths of the unit, and Adam's steps on them add up.
+# No file is seen twice, so nothing overfits and the last weights are always kept.
+SCHEDULE = Schedule("muon", 1.5e-4, batch=30, cuda_batch=400, clip=4, settle_steps=10**12, muon_factor=11)
+_FINISH_SECONDS, _DRAWS = 90, 12
+_HALO, _PIXEL_BYTES = 288, 520
 
 
 def train_general(
-    clean: Path, *, out: Path, minutes: float, device: str = "auto", observer: Observer | None = None
-) -> None:
-    """Train on the public images under `clean`. The same call resumes from `<out>.run`."""
-    clock, folder, chosen = Clock(minutes, observer), RunFolder.beside(out), choose_device(device)
-    claim(out, overwrite=True)
-    task = GeneralTask(GENERAL, Files(read_groups(clean), 0), chosen, 0)
+    pictures: str | Path,
+    *,
+    out: str | Path,
+    start: str | Path | None = "general",
+    minutes: float = 30,
+    schedule: Schedule = SCHEDULE,
+    drawn: int = DRAWN,
+    seed: int = 0,
+    device: str = "auto",
+    credit: str = CREDIT,
+    overwrite: bool = False,
+    observer: Observer | None = None,
+) -> Manifest:
+    """Train the reader, the encoder and the decoder on files that are made up from clean pictures.
+
+    `pictures` is an .npz of grey pictures; `drawn` procedural ones are added. Training continues from the
+    model `start`, or with None begins anew. The same call resumes an unfinished run from `<out>.run`.
+    """
+    clock, out, chosen = Clock(minutes, observer), Path(out).resolve(), choose_device(device)
+    folder, earlier = RunFolder.beside(out), None if start is None else read_model(start)
+    if earlier and not earlier.manifest.subtracts:
+        raise UsageError(f"{start}: --from needs a general model of format 2, such as `general`.")
+    if (folder.path / "run.json").exists():
+        raise OutputError(f"{folder.path}: holds the run of a detector's model. Choose another --out.")
+    claim(out, overwrite)
     with team.joined(chosen):
-        trainer = Trainer(task, GENERAL.schedule, folder.ladder, 0)
+        team.led(lambda: Pictures(Path(pictures), folder.path / "drawn.npy", drawn).summary)
+        task = GeneralTask(schedule, Pictures(Path(pictures), folder.path / "drawn.npy"), chosen, seed)
+        if earlier:
+            load_weights(task.network, earlier)
+        # A run that continues must not meet the files of the runs before it again.
+        steps = earlier.manifest.training.steps if earlier else 0
+        checkpoint = folder.path / f"general-{steps}.pt"
+        trainer = Trainer(task, schedule, checkpoint, seed + steps)
         clock.run_last(trainer, "general model", _FINISH_SECONDS)
         folder.write_log({"general": trainer.record})
-        team.led(lambda: freeze_general(task, trainer.result(), trainer.record, out).manifest)
+        training = describe_training(task, trainer.record, seed, earlier)
+        return team.led(lambda: freeze_general(task, trainer.result(), training, credit, out))
+
+
+def load_weights(network: General, model: Bundle) -> None:
+    network.load_state_dict(
+        {name: torch.from_numpy(one).float() for name, one in model.arrays(WEIGHTS).items()}
+    )
+
+
+def describe_training(task: GeneralTask, record: Record, seed: int, earlier: Bundle | None) -> Training:
+    """Steps and minutes add up over the runs that continue each other."""
+    before = earlier.manifest.training if earlier else None
+    return Training(
+        images=task.pictures.summary,
+        calibration="",
+        preset="general",
+        noise_model="",
+        noise_nll=None,
+        steps=record.best_step + (before.steps if before else 0),
+        minutes=round(record.seconds / 60 + (before.minutes if before else 0), 2),
+        device=task.device.type,
+        seed=seed,
+        noise_source="simulation",
+    )
 
 
 @torch.no_grad()
-def freeze_general(task: GeneralTask, network: General, record: Record, out: Path) -> Model:
-    trials = []
-    for encoded, truth, _ in task.trials(network, _BLEND_FILES):
-        error, variance = truth - encoded.estimate, network.variance(encoded.features, truth.shape)
-        trials.append(Trial(encoded, torch.ones_like(truth).bool(), error.flatten(), variance.flatten()))
-    training = Training(
-        images=SUMMARY,
-        calibration="",
-        preset=GENERAL.name,
-        noise_model="",
-        noise_nll=None,
-        steps=record.best_step,
-        minutes=round(record.seconds / 60, 2),
-        device=task.device.type,
-        seed=0,
-        noise_source="simulation",
-    )
+def freeze_general(
+    task: GeneralTask, network: General, training: Training, credit: str, out: Path
+) -> Manifest:
+    # Rounded first, so that the graphs hold the very weights that training would continue from.
+    weights = {name: values.half() for name, values in network.state_dict().items()}
+    network.load_state_dict(weights)
+    columns = []
+    for judged in task.trials(network):
+        draws = torch.stack([network.sample(judged.noise.features) for _ in range(_DRAWS)])
+        error = -judged.error * (-judged.noise.log_variance / 2).exp()
+        parts = error.clamp(-8, 8), torch.ones_like(error), draws.mean(0), draws.var(0)
+        columns.append(torch.stack([part[judged.mask > 0] for part in parts]))
     # These stand in for a file's, so that the stored example can be run.
     norm = Normalisation(0.0, 0.0, 1.0, 0.0, -10.0, 10.0, keeps_offset=True)
-    spectra = np.array([np.ones_like(RADIUS), (0.15 / (RADIUS + 0.01)) ** 3], np.float32)
-    manifest = manifest_of(network, norm, fit_blend(network, trials, refine=True), training, CREDIT, "")
-    weights = {
-        name: values.half().cpu().numpy()
-        for name, values in network.state_dict().items()
-        if not name.startswith("reader.")
-    }
-    files = export_ladder(network) | export_reader(network.reader) | {WEIGHTS: pack_arrays(weights)}
-    return write_model(
-        out, manifest, files, {"spectra": spectra, "interpolator": interpolator_for(spectra.sum(0))}
+    features = survey(synthetic_image(norm, (128, 128))[None], None, "auto").features
+    graphs, guide = export_general(network, torch.from_numpy(features)[None])
+    decoder = network.decoder
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        created_with=versions(),
+        normalisation=norm,
+        geometry=Geometry(STRIDE, _HALO, round_up(decoder.halo, STRIDE), sum(decoder.latents), _PIXEL_BYTES),
+        blend=replace(blend_of(torch.cat(columns, 1), refine=True), mean_weight=0.0),
+        training=training,
+        credit=credit,
     )
+    files = graphs | {WEIGHTS: pack_arrays({name: one.cpu().numpy() for name, one in weights.items()})}
+    stored = {name: np.asarray(one.numpy(), np.float16) for name, one in guide.items()}
+    return write_model(out, manifest, files, stored).manifest

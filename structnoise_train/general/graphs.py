@@ -1,0 +1,146 @@
+"""The general model as ONNX graphs."""
+
+import numpy as np
+import onnx
+import torch
+import torch.nn.functional as F
+from onnx import helper, numpy_helper
+from torch import Tensor, nn
+
+from structnoise_infer.adaptive.periodograms import GRID
+from structnoise_infer.bundle import DECODER, ENCODER, READER
+from structnoise_infer.model import GUIDE, ONE_PASS, STRUCTURED
+from structnoise_infer.moments import SQUARE
+from structnoise_train.general.network import STRIDE, General
+from structnoise_train.general.reader import Reading
+from structnoise_train.general.views import Blurs
+from structnoise_train.graphs import Example, export_decoder, export_encoder, export_graph, frozen
+from structnoise_train.ladder_graphs import DecoderGraph
+from structnoise_train.tuning import tuned
+
+_OWN_GRAIN = 0.25
+
+
+class BlockFilters:
+    """What `FourierFilters` computes, by matrix products on overlapping blocks, which every device has.
+
+    The basis is the cosines and sines of 2 × GRID pixels at half-integer frequencies. A point-symmetric
+    kernel only scales each product of two of them, and mixes in the one with cosines and sines swapped.
+    """
+
+    def __init__(self, kernels: Tensor, like: Tensor) -> None:
+        frequencies = np.pi * (np.arange(GRID)[:, None] + 0.5) / GRID
+        phases, lags = frequencies * np.arange(2 * GRID), frequencies * (np.arange(GRID) - GRID // 2)
+        basis = np.concatenate([np.cos(phases), np.sin(phases)]) / GRID**0.5
+        self.basis, self.inverse, cos, sin = (
+            torch.tensor(one, dtype=torch.float32)
+            for one in (basis, basis[:, GRID // 2 : -GRID // 2].T, np.cos(lags), np.sin(lags))
+        )
+        even, odd = cos @ kernels[0] @ cos.T, sin @ kernels[0] @ sin.T
+        self.even = even.repeat(1, 2, 2)[:, :, None]
+        self.odd = torch.cat([torch.cat([odd, -odd], 2), torch.cat([-odd, odd], 2)], 1)[:, :, None]
+
+    def __call__(self, planes: Tensor, chosen: slice) -> Tensor:
+        (height, width), half = planes.shape[2:], GRID // 2
+        down, across = ((length + GRID - 1) // GRID for length in (height, width))
+        padded = F.pad(planes, (half, GRID * across + half - width, half, GRID * down + half - height))
+        rows = padded.reshape(down + 1, GRID, -1)
+        columns = (self.basis @ torch.cat([rows[:-1], rows[1:]], 1)).reshape(down, 2 * GRID, across + 1, GRID)
+        spectra = torch.cat([columns[:, :, :-1], columns[:, :, 1:]], 3) @ self.basis.T
+        swapped = spectra.roll((GRID, GRID), (1, 3))
+        found = []
+        for index in range(len(self.even))[chosen]:
+            filtered = (spectra * self.even[index] + swapped * self.odd[index]) @ self.inverse.T
+            whole = (self.inverse @ filtered.reshape(down, 2 * GRID, -1)).reshape(1, 1, down * GRID, -1)
+            found.append(F.pad(whole, (0, width - GRID * across, 0, height - GRID * down)))
+        return torch.cat(found, 1)
+
+
+class EncoderGraph(nn.Module):
+    """Gives the estimate, its variance, the structured noise and the decoder's inputs."""
+
+    def __init__(self, network: General) -> None:
+        super().__init__()
+        self.encoder, self.decoder = network.encoder, network.decoder
+        self.contexts = ["spread", *(f"context_{index}" for index in self.decoder.informed)]
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return self.run(*inputs)[0]
+
+    def run(self, *inputs: Tensor) -> tuple[tuple[Tensor, ...], list[Tensor]]:
+        """The outputs, and the features that the contexts come from."""
+        image, mask, kernels, digest, brightness_gain, grain_share, variance_gain = inputs
+        noise = self.encoder(image, mask, kernels, digest, brightness_gain)[1]
+        # Grain that is kept is an error of known size. Mostly its local mean, which makes a map that reads well.
+        power = noise.grain.square()
+        kept = _OWN_GRAIN * power + (1 - _OWN_GRAIN) * Blurs(mask, (2,))(power, 2)
+        variance = variance_gain * noise.log_variance.exp() + (1 - grain_share) * kept
+        estimate = image - noise.structured - grain_share * noise.grain
+        contexts = F.pixel_unshuffle(variance.sqrt(), SQUARE), *self.decoder.contexts(noise.features).values()
+        return (estimate, variance, noise.structured, *contexts), noise.features
+
+
+class _ReaderGraph(nn.Module):
+    def __init__(self, network: General) -> None:
+        super().__init__()
+        self.reader = network.reader
+
+    def forward(self, features: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.reader(features))
+
+
+@torch.no_grad()
+def export_general(network: General, features: Tensor) -> tuple[dict[str, bytes], dict[str, Tensor]]:
+    """File names and contents, and the guide for a file with these `features`."""
+    network = frozen(network)
+    reading: Reading = network.reader(features)
+    scalars = (torch.full((1, 1, 1, 1), value) for value in (0.5, 0.75, 1.25))
+    guide = dict(zip(GUIDE, (reading.kernels, reading.digest, *scalars), strict=True))
+    plain, fast = EncoderGraph(network), EncoderGraph(tuned(network))
+    fast.encoder.filters = BlockFilters
+
+    def encoded(rows: int, columns: int) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...], list[Tensor]]:
+        generator = torch.Generator().manual_seed(0)
+        image = torch.randn(1, 1, rows * STRIDE, columns * STRIDE, generator=generator)
+        mask = (torch.rand(image.shape, generator=generator) > 0.02).float()
+        inputs = image * mask, mask, *guide.values()
+        return inputs, *plain.run(*inputs)
+
+    def planes(batch: int, rows: int, columns: int) -> Example:
+        return encoded(rows, columns)[:2]
+
+    def decoder_inputs(rows: int, columns: int) -> tuple[tuple[Tensor, ...], list[Tensor]]:
+        _, outputs, maps = encoded(rows, columns)
+        return outputs[3:], maps
+
+    reader = _ReaderGraph(network)
+    graphs = {
+        ENCODER: export_encoder(fast, planes, [*ONE_PASS, STRUCTURED, *fast.contexts], GUIDE),
+        DECODER: export_decoder(
+            DecoderGraph(network, "scaled"), network.decoder, decoder_inputs, fast.contexts, STRIDE
+        ),
+        READER: export_graph(
+            READER,
+            reader,
+            lambda *_: ((features,), reader(features)),
+            [{}],
+            ["features"],
+            list(Reading._fields),
+        ),
+    }
+    return {name: _halved(content) for name, content in graphs.items()}, guide
+
+
+def _halved(content: bytes) -> bytes:
+    """Store weights that float16 holds exactly in that type. onnxruntime widens them as it loads."""
+    model = onnx.load_from_string(content)
+    for stored in model.graph.initializer:
+        values, name = numpy_helper.to_array(stored), stored.name
+        with np.errstate(over="ignore"):
+            exact = values.dtype == np.float32 and values.size > 256 and (values == values.astype("e")).all()
+        if exact:
+            stored.CopyFrom(numpy_helper.from_array(values.astype("e"), f"{name}.half"))
+            model.graph.node.insert(
+                0, helper.make_node("Cast", [stored.name], [name], to=onnx.TensorProto.FLOAT)
+            )
+    return model.SerializeToString()

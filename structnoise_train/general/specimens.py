@@ -1,0 +1,126 @@
+"""Made-up specimens, above all those that a denoiser might take for noise.
+
+`upright` is false where the user has said that nothing of the specimen runs down the columns.
+"""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from structnoise_infer.arrays import Array
+from structnoise_train.general.canvas import TAU, Canvas, gaussian, sigmoid, smoothed, unit
+
+
+def picture(c: Canvas, source: Array, zoom: float, stretch: float) -> Array:
+    """Turned, warped and toned parts of a picture whose values are from 0 to 1. The result has sd 1."""
+    across, along = c.turned(c.angle(0.55))
+    grid = [across * zoom * c.sign(), along * zoom]
+    if c.chance(0.3):
+        warp = c.between(0.5, 10)
+        grid = [one + warp * c.field(64) for one in grid]
+    grid = [2 * grid[0] / source.shape[1], 2 * grid[1] / (stretch * source.shape[0])]
+    points = np.stack([one + c.each(-0.6, 0.6) for one in grid], -1, dtype=np.float32)
+    # Interpolation smooths, and some pictures must be as sharp as their pixels allow.
+    mode = "bilinear" if zoom > 1.3 else "bicubic"
+    image, places = torch.from_numpy(source.astype("f")), torch.from_numpy(points).view(1, -1, c.width, 2)
+    found = F.grid_sample(image[None, None], places, mode, "reflection", False).view(c.shape).numpy()
+    found = np.maximum(found - c.chance(0.25) * c.uniform() * float(found.mean()), 1e-6) ** c.between(
+        0.7, 1.7
+    )
+    if c.chance(0.08):
+        found = np.minimum(found, float(found.mean() + c.uniform(1, 3) * found.std()))
+    return np.asarray((found - found.mean()) / max(float(found.std()), 0.03) * c.sign(0.17))
+
+
+def puncta(c: Canvas) -> Array:
+    size, sd = c.larger(16, 16), c.between(0.7, 3)
+    spots = c.rare(c.between(3e-5, 1.2e-2), *size).astype("f")
+    spots[spots > 0] = c.rng.lognormal(0, c.uniform(0, 0.8), int(spots.sum()))
+    return c.filtered(spots, lambda y, x: TAU * sd**2 * gaussian(y, sd) * gaussian(x, sd))
+
+
+def texture(c: Canvas, upright: bool) -> Array:
+    """Roughness, speckle or fine grains, which may be a little drawn out, as a scanner's drift leaves them."""
+    size, angle, slope = c.between(0.9, 5), c.angle(0.6), c.chance(0.5) * c.uniform(0, 1.2)
+    length = size * c.between(1, 2 if upright else 1.4)
+
+    def response(y: Array, x: Array) -> Array:
+        along, beside = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
+        return np.asarray(gaussian(along, length) * gaussian(beside, size) / (np.hypot(y, x) + 0.02) ** slope)
+
+    found = unit(c.filtered(c.normal(*c.larger(16, 16)), response))
+    return unit(np.expm1(c.uniform(-0.7, 0.7) * found)) if c.chance(0.5) else found
+
+
+def fibres(c: Canvas, upright: bool) -> Array:
+    """Straight or slightly bent lines of any length, which may all be parallel, as in a kymograph."""
+    found, reach = np.zeros(c.shape, np.float32), 0.45 * max(c.shape[1:])
+    common, parallel = c.angle(0.65), c.uniform(0.5, 1.5) * c.chance(0.6)
+    width, length, bent = c.between(0.9, 4), c.between(15, 3000), c.chance(0.4)
+    count = c.between(1, 14) * reach / 100
+    for plane in found:
+        for _ in range(min(24, 1 + c.rng.poisson(count / 2))):
+            angle = common if c.chance(parallel) else c.angle(0.2)
+            across, along = c.turned(angle)
+            along = along - c.uniform(-reach, reach)
+            across = across - c.uniform(-reach, reach) - bent * c.uniform(-2e-3, 2e-3) * along * along
+            near = np.abs(across) < 4 * width
+            half = length * c.between(0.6, 1.6) if upright or abs(np.sin(angle)) > 0.2 else 20
+            profile = np.exp(-0.5 * (across[near] / width) ** 2) * sigmoid((half - np.abs(along[near])) / 1.5)
+            plane[near] += c.between(0.5, 1.5) * profile
+    return found
+
+
+def layers(c: Canvas, upright: bool) -> Array:
+    """Steps, channels, tubes or layers that cross the whole frame."""
+    angle = c.angle(0.65)
+    if not upright and abs(np.sin(angle)) < 0.2:
+        angle += TAU / 4
+    if c.chance(0.55):
+        table = (c.rare(c.between(0.004, 0.04), 1024) * c.normal(1024)).cumsum(1)
+    else:
+        wave = np.cos(TAU * (np.arange(1024) / c.between(14, 160) + c.each()[:, 0])) - c.uniform(-0.6, 0.85)
+        table = np.sign(wave) / 2 if c.chance(0.7) else np.sqrt(np.maximum(wave, 0))
+    sd = 0.01 if c.chance(0.35) else c.between(0.6, 5)
+    table = smoothed(table, lambda frequency: gaussian(frequency, sd))
+    at = c.turned(angle)[0] + 512 + (c.between(0.5, 12) * c.field(128) if c.chance(0.4) else 0)
+    places = np.broadcast_to(at, c.shape)
+    return np.array(
+        [np.interp(*one) for one in zip(places, [np.arange(1024)] * c.count, table, strict=True)], "f"
+    )
+
+
+def lattice(c: Canvas, ground: Array) -> Array:
+    """Two or three waves are a crystal. One is a specimen only if it bends or fades, and is otherwise hum."""
+    period, angle, single = c.between(3.2, 36), c.angle(0.5), c.chance(0.45)
+    bend = period * (c.between(0.08, 0.8) if single else c.chance(0.5) * c.between(0.01, 0.2))
+    place = c.turned(angle)[0]
+    if single and c.chance(0.45):
+        # Fringes, which a specimen delays.
+        place = (
+            place + period / TAU * c.between(0.3, 1.7) * np.maximum(c.field(c.rng.integers(12, 32)), 0) ** 2
+        )
+    else:
+        place = (
+            place + bend * c.field(64) + single * c.chance(0.25) * c.uniform(-4e-3, 4e-3) * (c.x**2 + c.y**2)
+        )
+    first = TAU * (place / period + c.each())
+    waves = np.cos(first)
+    if not single:
+        skew = TAU / 4 if c.chance(0.4) else TAU / 3 if c.chance(0.5) else c.uniform(1, 2.1)
+        other = period * (1 if c.chance(0.6) else c.between(0.7, 1.5))
+        second = TAU * ((c.turned(angle + skew)[0] + bend * c.field(64)) / other + c.each())
+        waves += (1 if c.chance(0.5) else c.between(0.4, 2.5)) * np.cos(second)
+        waves += c.chance(0.5) * c.uniform() * np.cos(first + second)
+    found = np.exp(c.between(0.05, 1.6) * waves)
+    envelope = c.uniform(0, 0.35) * c.field(32) + c.chance(0.5) * c.uniform(0, 0.4) * ground.clip(-2, 2)
+    found = unit(found - found.mean()) * np.exp(c.chance(0.8) * envelope)
+    return np.asarray(found * sigmoid(8 * c.field(128)) if c.chance(0.3) else found)
+
+
+def shading(c: Canvas) -> Array:
+    """A ramp, a light sheet's profile or a vignette."""
+    at = (c.turned(c.angle(0.75))[0] / 256 + c.uniform(-0.5, 0.5)) * c.between(0.5, 3.5)
+    radial = c.chance(0.25) * c.between(0.5, 8) * (c.x**2 + c.y**2) / 256**2
+    found = at if c.chance(0.4) else np.exp(-np.minimum(at * at + radial, 30))
+    return found + c.uniform(0, 0.3) * c.field(128) if c.chance(0.25) else found
