@@ -23,6 +23,7 @@ __all__ = [
     "Denoised",
     "DeviceError",
     "InputError",
+    "LeftOut",
     "MismatchError",
     "ModelError",
     "Outcome",
@@ -42,6 +43,7 @@ __all__ = [
 
 _MODULES = {
     "Denoised": "jobs.in_memory",
+    "LeftOut": "images.finding",
     "Outcome": "jobs.job",
     "check": "checks",
     "denoise": "jobs.in_memory",
@@ -54,6 +56,7 @@ _MODULES = {
 if TYPE_CHECKING:
     from structnoise_infer.catalog import load_model
     from structnoise_infer.checks import check
+    from structnoise_infer.images.finding import LeftOut
     from structnoise_infer.jobs.batch import denoise_batch, denoise_file
     from structnoise_infer.jobs.in_memory import Denoised, denoise
     from structnoise_infer.jobs.job import Outcome

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path, PureWindowsPath
 
 import msgspec
@@ -16,6 +17,7 @@ from structnoise_infer import manifest as schema
 from structnoise_infer.arrays import Array
 from structnoise_infer.errors import ModelError
 from structnoise_infer.manifest import Manifest
+from structnoise_infer.ownership import FolderKind
 
 MANIFEST = "manifest.json"
 ENCODER = "encoder.onnx"
@@ -28,7 +30,7 @@ REFERENCE = "reference.npz"
 EXAMPLE = "example.npz"
 CARD = "README.md"
 CHECKSUM = "manifest.sha256"
-MAX_BYTES = 2**30
+MAX_BYTES, _PIECE = 2**30, 2**20
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,23 @@ def read_bundle(path: Path) -> Bundle:
         raise ModelError(f"{path}: the model cannot be read: {error.strerror or error}.") from error
 
 
+def _own_files(folder: Path) -> set[str]:
+    """The manifest, and each file that still has the hash which it lists."""
+
+    def holds(name: str, digest: str) -> bool:
+        return (folder / name).is_file() and _sha256((folder / name).read_bytes()) == digest
+
+    if not (folder / CHECKSUM).is_file():
+        return set()
+    if not holds(MANIFEST, (folder / CHECKSUM).read_bytes().decode(errors="replace").strip()):
+        return set()
+    listed = schema.decode((folder / MANIFEST).read_bytes(), str(folder)).files
+    return {MANIFEST, CHECKSUM, *(name for name, digest in listed.items() if holds(name, digest))}
+
+
+MODEL = FolderKind("a model", _own_files)
+
+
 def _root(archive: zipfile.ZipFile, path: Path) -> zipfile.Path:
     """The folder of the zip that holds the manifest: people zip a model's files, or the folder itself."""
     for name in archive.namelist():
@@ -119,7 +138,8 @@ def _read(root: Path | zipfile.Path, source: str) -> Bundle:
         if not file.is_file():
             raise ModelError(f"{source}: {name} is missing, so this is not a whole model.")
         with file.open("rb") as stream:
-            found = stream.read(MAX_BYTES)
+            # In pieces, since one read would first set aside all that it may return.
+            found = b"".join(islice(iter(lambda: stream.read(_PIECE), b""), MAX_BYTES // _PIECE))
         if expected is not None and _sha256(found) != expected:
             raise ModelError(f"{source}: {name} is damaged or was altered. Copy the model again.")
         return found

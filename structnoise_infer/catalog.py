@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TypeAlias
 
 from structnoise_infer.bundle import MANIFEST, Bundle, read_bundle
-from structnoise_infer.errors import ModelError
+from structnoise_infer.errors import ModelError, UsageError
 from structnoise_infer.model import Model
+from structnoise_infer.runtime import parse_device
 
 BUILT_IN_DEFAULT = "general"
 
@@ -23,13 +24,30 @@ _NAME = re.compile(
 
 
 def load_model(model: ModelName | Model = None, *, device: str = "auto", threads: int = 0) -> Model:
-    """Load a model by name, folder or zip, after checking its hashes. A Model is returned as it is.
+    """Load a model by name, folder or zip, after checking its hashes.
 
+    A Model is returned as it is, and must already run on any `device` and `threads` that are named.
     The default is STRUCTNOISE_MODEL, then the one set by `models use`, then the built-in one.
     """
     if isinstance(model, Model):
+        _require_loaded_as(model, device, threads)
         return model
     return Model(read_model(model), device=device, threads=threads)
+
+
+def _require_loaded_as(model: Model, device: str, threads: int) -> None:
+    loaded = parse_device(model.device)
+    # "cuda" stands for whichever card the model is on.
+    if device not in ("auto", loaded[0]) and parse_device(device) != loaded:
+        raise UsageError(
+            f"{model.bundle.source}: is loaded on {model.device}, and {device} was asked for. Give the "
+            "device to load_model, or name the model here."
+        )
+    if threads not in (0, model.workers):
+        raise UsageError(
+            f"{model.bundle.source}: is loaded with {model.workers} threads, and {threads} were asked for. "
+            "Give the number to load_model, or name the model here."
+        )
 
 
 def read_model(model: ModelName = None) -> Bundle:

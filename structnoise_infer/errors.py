@@ -1,5 +1,19 @@
 """Every failure that a user can mend. A message gives the path, what was found and what to do."""
 
+import re
+
+# As onnxruntime, cuBLAS, cuDNN, C++ and the system word it. A thread needs memory for its stack.
+_OUT_OF_MEMORY = re.compile(
+    r"failed to allocate|out of (device )?memory|bad.alloc|alloc(ation)?.failed|cannot allocate memory"
+    r"|can't start new thread|failed to map segment",
+    re.IGNORECASE,
+)
+MEMORY_ADVICE = "out of memory. Raise the process's memory limit, or try --tile 512 --threads 1."
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)) is not None
+
 
 class StructnoiseError(Exception):
     """The base of all errors that structnoise raises on purpose."""

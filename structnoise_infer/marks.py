@@ -1,10 +1,15 @@
 """How structnoise knows the pictures that it drew, whatever they are called."""
 
+import hashlib
 import os
 from pathlib import Path
 
+from structnoise_infer.ownership import FileKind
+
 SOFTWARE = "Software", "structnoise"
 """A text chunk, which comes straight after a PNG's header."""
+SEAL = "Pixels SHA-256"
+"""The key of a second one. An editor may keep both chunks, but then the hash no longer fits."""
 
 
 def is_own_picture(path: Path) -> bool:
@@ -15,3 +20,19 @@ def is_own_picture(path: Path) -> bool:
             return b"tEXt" + "\0".join(SOFTWARE).encode() in stream.read(128)
     except OSError:
         return False
+
+
+def seal_of(pixels: bytes) -> str:
+    return hashlib.sha256(pixels).hexdigest()
+
+
+def _is_unedited(path: Path) -> bool:
+    from PIL import Image
+
+    if not is_own_picture(path):
+        return False
+    with Image.open(path) as picture:
+        return bool(picture.info.get(SEAL) == seal_of(picture.tobytes()))
+
+
+PICTURE = FileKind("a picture", _is_unedited)

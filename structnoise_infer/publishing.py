@@ -1,6 +1,6 @@
 """Give a file or folder its final name only when it is whole."""
 
-import os
+import secrets
 import shutil
 import time
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from structnoise_infer.errors import OutputError
+from structnoise_infer.ownership import NEW, FileKind, FolderKind, claim, remove
 
 _RENAME_WAITS = (0.05, 0.2, 0.5, 1.0, 2.0, 4.0)
 
@@ -21,41 +22,49 @@ def writing(path: Path) -> Iterator[None]:
         raise OutputError(f"{path}: cannot be written: {error.strerror or error}") from error
 
 
-def remove(path: Path) -> None:
-    """Delete a file or a folder, if it is there."""
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+def reserve(final: Path, kind: FileKind | FolderKind) -> None:
+    """Refuse now, before any work, a name that `publish` would refuse."""
+    with writing(final):
+        claim(final, kind)
 
 
-def publish(partial: Path, final: Path) -> None:
-    """Rename `partial` to `final`. What `final` held is deleted only once its successor is in place."""
-    if not final.exists() or (final.is_file() and partial.is_file()):
+def publish(partial: Path, final: Path, kind: FileKind | FolderKind) -> None:
+    """Rename `partial` to `final`, where only an earlier one of this `kind` may lie.
+
+    That is deleted only once its successor is in place.
+    """
+    claim(final, kind)
+    if not final.is_dir():
         _rename(partial, final)
         return
-    previous = final.with_name(f"{final.name}.partial-old")
-    remove(previous)
+    previous = _scratch_name(final)
     _rename(final, previous)
     try:
         _rename(partial, final)
     except OSError:
         _rename(previous, final)
         raise
-    remove(previous)
+    remove(previous, kind)
 
 
 @contextmanager
-def publishing(final: Path) -> Iterator[Path]:
+def publishing(final: Path, kind: FileKind | FolderKind = NEW) -> Iterator[Path]:
     """Yield a path to write to, and publish it as `final` unless the block fails."""
-    partial = final.with_name(f"{final.name}.partial-{os.getpid()}")
+    partial = _scratch_name(final)
     with writing(final):
         final.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield partial
-            publish(partial, final)
+            publish(partial, final, kind)
         finally:
-            remove(partial)
+            # Nothing but this call has ever known the name.
+            if partial.is_dir():
+                shutil.rmtree(partial)
+            partial.unlink(missing_ok=True)
+
+
+def _scratch_name(final: Path) -> Path:
+    return final.with_name(f"{final.name}.partial-{secrets.token_hex(4)}")
 
 
 def _rename(source: Path, target: Path) -> None:

@@ -6,6 +6,7 @@ import io
 import itertools
 import os
 import re
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias, TypeVar
 
 from structnoise_infer.arrays import Array
-from structnoise_infer.errors import DeviceError, ModelError, UsageError
+from structnoise_infer.errors import DeviceError, ModelError, UsageError, is_out_of_memory
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -22,11 +23,22 @@ import onnxruntime as ort
 # Failures reach the user as our own errors; onnxruntime would also print them.
 ort.set_default_logger_severity(4)
 
+
+def _first_stretch() -> int:
+    """In bytes. Under a limit on addresses (ulimit -v), unused ones would crowd out threads and arrays."""
+    if sys.platform != "win32":
+        import resource
+
+        if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+            return 2**24
+    return 2**30
+
+
 # One pool of host memory serves all graphs. With a pool each, their peaks would add up. It is one
 # stretch of addresses, since separate ones waste a third more; only the pages in use take memory.
 ort.create_and_register_allocator(
     ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT),
-    ort.OrtArenaCfg({"initial_chunk_size_bytes": 2**30, "max_dead_bytes_per_chunk": 2**16}),
+    ort.OrtArenaCfg({"initial_chunk_size_bytes": _first_stretch(), "max_dead_bytes_per_chunk": 2**16}),
 )
 
 VERSION: str = ort.__version__
@@ -34,7 +46,6 @@ CUDA_FIX = (
     "It needs an NVIDIA driver and the CUDA libraries: install structnoise's `gpu` extra (CUDA 13, driver "
     "580 or later), or 'onnxruntime-gpu[cuda,cudnn]<1.27' for CUDA 12 and older cards."
 )
-_OUT_OF_MEMORY = re.compile(r"failed to allocate|out of (device )?memory|bad.alloc|ALLOC_FAILED", re.I)
 # onnxruntime keeps a CUDA recording with the thread that made it, and no other thread may use the GPU
 # while it is made. So one thread makes every call to a GPU.
 _GPU_THREAD = ThreadPoolExecutor(1)
@@ -183,7 +194,7 @@ class Graph:
             return function() if self._kind == "cpu" else _GPU_THREAD.submit(function).result()
         except Exception as error:  # onnxruntime's errors share no other base
             reason = " ".join(str(error).split())[:300]
-            if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
+            if is_out_of_memory(error):
                 raise DeviceMemoryError(f"device {self.device} is out of memory.") from error
             if self._kind == "cpu":
                 raise ModelError(f"{self.name} cannot be run: {reason}") from error

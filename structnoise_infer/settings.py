@@ -10,6 +10,7 @@ MAX_SAVED = 1_000
 MIN_TILE, MAX_TILE = 32, 8192
 
 Stripes: TypeAlias = Literal["auto", "rows", "columns", "none"]
+Dtype: TypeAlias = Literal["float32", "input"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +20,7 @@ class Settings:
     Without `samples`, a model that has a posterior draws DEFAULT_SAMPLES.
     `origin` is the (row, column) of the scan's corner within the darks, for a model with a fixed pattern.
     `tile` is the longest side of the parts that a plane is cut into. It moves a result only by rounding.
+    With `dtype="input"` the mean is rounded to the input's own type, and clipped to that type's range.
 
     The general model also takes `stripes` and `keep_grain`. With "auto" it removes only what cannot be a
     specimen, with "rows" or "columns" whatever runs that way, and with "none" no structure at all.
@@ -33,6 +35,7 @@ class Settings:
     origin: tuple[int, int] | None = None
     stripes: Stripes = "auto"
     keep_grain: bool = False
+    dtype: Dtype = "float32"
 
     def __post_init__(self) -> None:
         for name, value, least, most in (
@@ -42,8 +45,11 @@ class Settings:
         ):
             if not least <= value <= most:
                 raise UsageError(f"{name} is {value}; it must be from {least} to {most}.")
-        if self.stripes not in get_args(Stripes):
-            raise UsageError(f"stripes is {self.stripes!r}; use one of {', '.join(get_args(Stripes))}.")
+        for name, allowed in (("stripes", get_args(Stripes)), ("dtype", get_args(Dtype))):
+            if getattr(self, name) not in allowed:
+                raise UsageError(f"{name} is {getattr(self, name)!r}; use one of {', '.join(allowed)}.")
+        if self.fast and self.samples is not None:
+            raise UsageError("--fast draws no samples; give either --fast or --samples.")
         if self.keep_grain and self.stripes == "none":
             raise UsageError("--keep-grain with --stripes none would remove nothing. Leave one of them out.")
         if self.fast and self.save_samples:

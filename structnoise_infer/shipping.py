@@ -2,19 +2,25 @@
 
 import os
 import zipfile
+import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from structnoise_infer import catalog
-from structnoise_infer.bundle import DETECTOR, read_bundle
+from structnoise_infer.bundle import CHECKSUM, DETECTOR, MODEL, read_bundle
 from structnoise_infer.catalog import ModelName
 from structnoise_infer.errors import ModelError, OutputError, UsageError
 from structnoise_infer.example import replay_example
 from structnoise_infer.manifest import Manifest
 from structnoise_infer.model import Model
-from structnoise_infer.publishing import publishing, writing
+from structnoise_infer.ownership import FileKind
+from structnoise_infer.publishing import publishing, reserve, writing
+
+# Fixed, so that the same model gives the same zip. A file that is added or edited gets the day's date.
+_ZIP_DATE = 1980, 1, 1, 0, 0, 0
+_CHOICE = FileKind.starting("the name of a default model", rb"[^\n]*\n?\Z")
 
 
 @dataclass(frozen=True)
@@ -101,11 +107,12 @@ def install_model(
     with suppress(ModelError):
         if read_bundle(target).fingerprint == verified.fingerprint:
             return verified
+    reserve(target, MODEL)
     if os.path.lexists(target) and not overwrite:
         raise OutputError(
             f"{target}: another model is installed as {name}. Choose a new --name, or give --overwrite."
         )
-    with publishing(target) as partial:
+    with publishing(target, MODEL) as partial:
         model.bundle.write(partial)
     return verified
 
@@ -114,7 +121,7 @@ def use_model(model: str | os.PathLike[str]) -> Description:
     """Make a model the default. A folder or zip is remembered by its absolute path, and is not copied."""
     found = describe_model(model)
     named = catalog.named_models().get(found.name) == found.path
-    with publishing(catalog.default_file()) as partial:
+    with publishing(catalog.default_file(), _CHOICE) as partial:
         partial.write_bytes(os.fsencode(found.name if named else found.path.absolute()) + b"\n")
     return found
 
@@ -145,18 +152,35 @@ def zip_target(out: str | os.PathLike[str], source: Path, *, overwrite: bool) ->
             raise UsageError(f"{target}: --out must name a file that ends in .zip.")
         if target.exists() and target.samefile(source):
             raise OutputError(f"{target}: this is the model itself. Choose another --out.")
+        reserve(target, _PACK)
         if target.exists() and not overwrite:
             raise OutputError(f"{target}: already exists. Choose another --out, or give --overwrite.")
     return target
 
 
 def write_zip(target: Path, files: Mapping[str, bytes]) -> None:
-    with publishing(target) as partial, zipfile.ZipFile(partial, "w") as archive:
+    with publishing(target, _PACK) as partial, zipfile.ZipFile(partial, "w") as archive:
         for name, content in files.items():
-            # A bare ZipInfo has a fixed date, so the same model gives the same zip.
-            member = zipfile.ZipInfo(name)
+            member = zipfile.ZipInfo(name, _ZIP_DATE)
             member.external_attr = 0o100644 << 16
             archive.writestr(member, content, zipfile.ZIP_DEFLATED)
+
+
+def _is_own_zip(path: Path) -> bool:
+    """Whether it holds a model or a BioImage.IO package of one, and nothing else."""
+    with suppress(zipfile.BadZipFile, zlib.error, KeyError, ModelError), zipfile.ZipFile(path) as archive:
+        if any(member.date_time != _ZIP_DATE for member in archive.infolist()):
+            return False
+        if CHECKSUM in archive.namelist():
+            return set(archive.namelist()) == read_bundle(path).contents().keys()
+        description = archive.read("rdf.yaml")
+        return b'"name": "structnoise ' in description and all(
+            name == "rdf.yaml" or f'"{name}"'.encode() in description for name in archive.namelist()
+        )
+    return False
+
+
+_PACK = FileKind("a packed model", _is_own_zip)
 
 
 def _verify(model: Model, name: str, path: Path) -> Verified:

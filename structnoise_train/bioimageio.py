@@ -28,6 +28,10 @@ from structnoise_infer.tiling import round_up
 
 _INPUT, _OUTPUTS = "noisy", ("denoised", "variance")
 _WEIGHTS = "weights.onnx"
+# The newest that Fiji's engine, onnxruntime 1.13.1, loads.
+_IR_VERSION, _OPSET = 8, 17
+# What opset 18 added to operators that the encoder uses, with the values that mean no change.
+_NEWER_DEFAULTS = {"antialias": 0, "keep_aspect_ratio_policy": b"stretch"}
 
 _CARD = """# {name}
 
@@ -73,14 +77,14 @@ def pack_bioimageio(
         )
     replay_example(loaded)
     wrapped = _wrap(onnx.load_from_string(loaded.bundle.file(ENCODER)), loaded.manifest)
+    _lower(wrapped, path)
     weights, tensors = wrapped.SerializeToString(), _test_tensors(loaded)
     _compare(loaded, weights, tensors)
 
     files = {f"{key}.npy": _npy(tensor) for key, tensor in tensors.items()}
     files |= {_WEIGHTS: weights, "README.md": _card(name, loaded).encode()}
-    opset = next(entry.version for entry in wrapped.opset_import if not entry.domain)
     # JSON is valid YAML.
-    description = msgspec.json.encode(_describe(name, loaded.manifest.geometry, files, opset))
+    description = msgspec.json.encode(_describe(name, loaded.manifest.geometry, files))
     write_zip(target, {"rdf.yaml": msgspec.json.format(description), **files})
     return target
 
@@ -145,6 +149,22 @@ def _wrap(encoder: onnx.ModelProto, manifest: Manifest) -> onnx.ModelProto:
     return network
 
 
+def _lower(network: onnx.ModelProto, path: Path) -> None:
+    """Declare the older versions. onnx's own converter has no way down from opset 18 for Pad or Resize."""
+    for node in network.graph.node:
+        for attribute in list(node.attribute):
+            if _NEWER_DEFAULTS.get(attribute.name) == helper.get_attribute_value(attribute):
+                node.attribute.remove(attribute)
+    network.ir_version = _IR_VERSION
+    del network.opset_import[:]
+    network.opset_import.append(helper.make_opsetid("", _OPSET))
+    try:
+        onnx.checker.check_model(network)
+    except onnx.checker.ValidationError as error:
+        reason = " ".join(str(error).split())
+        raise ModelError(f"{path}: its graph needs more than ONNX opset {_OPSET}: {reason}") from error
+
+
 def _test_tensors(model: Model) -> dict[str, Float32]:
     """A made-up input, with the outputs that structnoise itself gives for it."""
     norm, side = model.manifest.normalisation, _sizes(model.manifest.geometry)[1]
@@ -171,7 +191,7 @@ def _sizes(geometry: Geometry) -> tuple[int, int]:
     return halo, 2 * halo + geometry.stride
 
 
-def _describe(name: str, geometry: Geometry, files: dict[str, bytes], opset: int) -> dict[str, object]:
+def _describe(name: str, geometry: Geometry, files: dict[str, bytes]) -> dict[str, object]:
     halo, smallest = _sizes(geometry)
 
     def file(source: str) -> dict[str, object]:
@@ -210,7 +230,7 @@ def _describe(name: str, geometry: Geometry, files: dict[str, bytes], opset: int
             tensor("denoised", "The estimate in the detector's units, less any offset."),
             tensor("variance", "The expected squared error."),
         ],
-        "weights": {"onnx": file(_WEIGHTS) | {"opset_version": opset}},
+        "weights": {"onnx": file(_WEIGHTS) | {"opset_version": _OPSET}},
     }
 
 

@@ -9,16 +9,21 @@ from typing import Any
 import torch
 
 from structnoise_infer.errors import InputError
+from structnoise_infer.ownership import FileKind
 from structnoise_infer.publishing import publishing
 
 FORMAT_VERSION = 1
+# torch writes a zip that starts with the pickled keys, uncompressed. So one that is cut short is known too.
+_START = rb"PK\x03\x04.{0,200}format_version.{0,24}"
+CHECKPOINT = FileKind.starting("a checkpoint", _START + b"record")
+NOISE_MODEL = FileKind.starting("a noise model", _START + b"config")
 
 
-def save_checkpoint(path: Path, content: dict[str, Any]) -> None:
+def save_checkpoint(path: Path, content: dict[str, Any], kind: FileKind = CHECKPOINT) -> None:
     # Through a buffer, so that a full disk is an OSError and not one of torch's RuntimeErrors.
     buffer = io.BytesIO()
     torch.save({"format_version": FORMAT_VERSION, **content}, buffer)
-    with publishing(path) as partial:
+    with publishing(path, kind) as partial:
         partial.write_bytes(buffer.getbuffer())
 
 
@@ -49,7 +54,7 @@ class SavedNoise:
 
 
 def save_noise_model(path: Path, saved: SavedNoise) -> None:
-    save_checkpoint(path, vars(saved))
+    save_checkpoint(path, vars(saved), NOISE_MODEL)
 
 
 def load_noise_model(path: Path) -> SavedNoise:

@@ -12,7 +12,7 @@ from structnoise_infer.bundle import (
     CARD,
     DETECTOR,
     EXAMPLE,
-    MANIFEST,
+    MODEL,
     REFERENCE,
     Bundle,
     pack_arrays,
@@ -24,7 +24,7 @@ from structnoise_infer.example import make_example, replay_example
 from structnoise_infer.filling import fit_interpolator
 from structnoise_infer.manifest import Blend, Geometry, Manifest, Normalisation, Training
 from structnoise_infer.model import Model
-from structnoise_infer.publishing import publishing
+from structnoise_infer.publishing import publishing, reserve
 from structnoise_infer.tiling import round_up
 from structnoise_infer.version import __version__
 from structnoise_train.adaptive_ladder import AdaptiveLadder
@@ -67,11 +67,8 @@ class Outcome:
 
 def claim(out: Path, overwrite: bool) -> None:
     """Refuse, before any work, a destination whose content would be lost."""
-    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
-        return
-    if not (out / MANIFEST).is_file() or not (out / DETECTOR).is_file():
-        raise OutputError(f"{out}: exists and is not a model. Choose another --out.")
-    if not overwrite:
+    reserve(out, MODEL)
+    if out.exists() and any(out.iterdir()) and not overwrite:
         raise OutputError(
             f"{out}: holds a model already. Choose another --out, or replace it with --overwrite."
         )
@@ -151,7 +148,7 @@ def write_model(
     files = files | {EXAMPLE: pack_arrays(make_example(draft))}
     if reference:
         files[REFERENCE] = pack_arrays(reference(draft))
-    with publishing(out) as partial:
+    with publishing(out, MODEL) as partial:
         Bundle.seal(manifest, files, str(out)).write(partial)
         model = Model(read_bundle(partial), device="cpu")
         replay_example(model)

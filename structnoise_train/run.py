@@ -13,10 +13,12 @@ from msgspec import Struct
 
 from structnoise_infer.arrays import Float32
 from structnoise_infer.errors import DeviceError, InputError, OutputError, UsageError
-from structnoise_infer.publishing import publishing, remove
+from structnoise_infer.ownership import FileKind, remove
+from structnoise_infer.publishing import publishing, reserve, writing
+from structnoise_infer.report.markup import PAGE
 from structnoise_infer.runtime import parse_device
 from structnoise_train import team
-from structnoise_train.checkpoint import SavedNoise, load_noise_model
+from structnoise_train.checkpoint import CHECKPOINT, SavedNoise, load_noise_model
 from structnoise_train.config import Config
 from structnoise_train.data import Data, prepare_data
 from structnoise_train.detector import survey, survey_lines, survey_repeats
@@ -26,6 +28,9 @@ from structnoise_train.team import Result
 
 Paths = str | Path | Iterable[str | Path]
 MAX_IMAGE_PIXELS, MAX_DARK_PIXELS = 2**28, 2**26
+_STATE = FileKind.starting("the state of a run", rb'\{\s*"recipe": \{\s*"noisy":')
+# A run that has not been validated yet has no rows, and so no header.
+_LOG = FileKind.starting("a training log", rb"network,step,seconds,validation|\r\n\Z")
 
 
 class Recipe(Struct, frozen=True, kw_only=True):
@@ -99,7 +104,7 @@ class RunFolder:
             raise InputError(f"{self.path}: not the folder of a training run ({error}).") from error
 
     def write(self, state: State) -> None:
-        with publishing(self.path / "run.json") as partial:
+        with publishing(self.path / "run.json", _STATE) as partial:
             partial.write_bytes(msgspec.json.format(msgspec.json.encode(state)))
 
     def start(self, state: State, overwrite: bool, note: Callable[[str], None]) -> None:
@@ -128,9 +133,13 @@ class RunFolder:
                     f"{self.path}: holds a {'finished run' if same else 'run of other data or settings'}. "
                     "Choose another --out, or replace it with --overwrite."
                 )
+        files = {self.noise: CHECKPOINT, self.ladder: CHECKPOINT, self.log: _LOG, self.report: PAGE}
+        for file, kind in files.items():
+            reserve(file, kind)
         if not resumed:
-            for file in (self.noise, self.ladder, self.log, self.report):
-                remove(file)
+            for file, kind in files.items():
+                with writing(file):
+                    remove(file, kind)
         self.write(state)
         return resumed
 
@@ -138,7 +147,7 @@ class RunFolder:
         if team.rank():
             return
         rows = [{"network": name, **row} for name, record in records.items() for row in record.history]
-        with publishing(self.log) as partial, partial.open("w", newline="", encoding="utf-8") as stream:
+        with publishing(self.log, _LOG) as partial, partial.open("w", newline="", encoding="utf-8") as stream:
             writer = csv.DictWriter(stream, list({name: None for row in rows for name in row}))
             writer.writeheader()
             writer.writerows(rows)

@@ -9,8 +9,10 @@ import torch
 
 from structnoise_infer.arrays import Float32
 from structnoise_infer.errors import InputError, OutputError, UsageError
+from structnoise_infer.publishing import reserve
+from structnoise_infer.report.markup import PAGE
 from structnoise_train import team
-from structnoise_train.checkpoint import SavedNoise, load_noise_model, save_noise_model
+from structnoise_train.checkpoint import NOISE_MODEL, SavedNoise, load_noise_model, save_noise_model
 from structnoise_train.clock import Clock, Observer
 from structnoise_train.config import PRESETS, Config, NoiseConfig
 from structnoise_train.data import Data
@@ -126,7 +128,8 @@ def train_noise(
     since `train` needs real noise.
     """
     clock, out = Clock(minutes, observer), Path(out).resolve()
-    if out.exists() and not (overwrite and load_noise_model(out)):
+    reserve(out, NOISE_MODEL)
+    if out.exists() and not overwrite:
         raise OutputError(f"{out}: exists. Choose another --out, or replace a noise model with --overwrite.")
     paths = absolute(calibration)
     if not paths:
@@ -163,6 +166,7 @@ def export(run: str | Path, *, out: str | Path, device: str = "auto", overwrite:
     if not folder.ladder.exists():
         raise InputError(f"{run}: this run has no denoiser yet. Repeat its `train` command to carry on.")
     claim(out, overwrite)
+    reserve(folder.report, PAGE)
     if state.recipe.loss:
         return export_pairs(state, folder, out, choose_device(device))
     data, data_hash = load_data(state.recipe, choose_device(device))

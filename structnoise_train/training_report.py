@@ -11,6 +11,7 @@ from structnoise_infer.moments import Estimate
 from structnoise_infer.noisestats import Covariance
 from structnoise_infer.publishing import publishing
 from structnoise_infer.report import Html, Series
+from structnoise_infer.report.markup import PAGE
 from structnoise_infer.sampling import denoise_window
 from structnoise_infer.settings import Settings
 from structnoise_infer.tiling import Tile, whole
@@ -65,7 +66,7 @@ def write_report(trained: Trained, model: Model, path: Path) -> tuple[str, ...]:
         ),
         _curves(trained.records["noise"], trained.records["ladder"]),
     )
-    with publishing(path) as partial:
+    with publishing(path, PAGE) as partial:
         partial.write_bytes(content)
     return concerns
 

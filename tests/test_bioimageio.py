@@ -4,6 +4,7 @@ import sys
 import zipfile
 
 import numpy as np
+import onnx
 import pytest
 from msgspec.structs import replace
 from variants import assert_refused, write_variant
@@ -91,6 +92,14 @@ def test_bad_pixels_pass_through_and_stay_alone(camera):
     assert variance[40, 40] == pytest.approx(model.manifest.normalisation.scale**2 + 2 * 65435)
 
 
+def test_the_graph_has_the_versions_that_fiji_loads(camera):
+    with zipfile.ZipFile(camera[1]) as archive:
+        graph = onnx.load_from_string(archive.read("weights.onnx"))
+        assert b'"opset_version": 17' in archive.read("rdf.yaml")
+    assert (graph.ir_version, [entry.version for entry in graph.opset_import]) == (8, [17])
+    onnx.checker.check_model(graph, full_check=True)
+
+
 def test_the_card_warns_and_keeps_notes_as_text(camera):
     with zipfile.ZipFile(camera[1]) as archive:
         card = archive.read("README.md").decode()
@@ -103,6 +112,7 @@ def test_the_command_warns_that_there_is_no_fit_check(cli, tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     assert "no fit check" in cli("models", "pack", "--bioimageio").err
     assert [path.name for path in tmp_path.iterdir()] == ["scmos.bioimageio.zip"]
+    assert cli("models", "pack", "--bioimageio", "--overwrite").code == 0
 
 
 def test_a_fixed_pattern_is_refused(cli, model, tmp_path):

@@ -28,7 +28,8 @@ def make_zarr(path, attributes, version=2):
 def test_a_folder_gives_its_images_in_natural_order(tmp_path, caplog):
     images = make(tmp_path, "a2.tif", "A3.PNG", "a10.nd2")
     images.append(make_zarr(tmp_path / "b.zarr", {"multiscales": []}))
-    make(tmp_path, "._a2.tif", ".hidden.tif", "Thumbs.db", "notes.txt", "c.partial.tif", "sub/d.tif")
+    make(tmp_path, "._a2.tif", ".hidden.tif", "c.tif.part", "sub/d.tif")
+    (tmp_path / "Thumbs.db").write_text("words")
     make_zarr(tmp_path / "e.ome.zarr.partial", {})
     assert find_images([tmp_path]) == list_folder(tmp_path) == images
     assert find_images([images[-1], tmp_path / "sub/../a2.tif", tmp_path])[2:] == images[1:3]

@@ -33,7 +33,7 @@ def test_the_demo_denoises_and_can_be_run_twice(cli, tmp_path, monkeypatch):
     clean = tissue(np.random.default_rng(0), noisy.shape)
     ratio = np.mean((noisy - clean) ** 2) / np.mean((mean - clean) ** 2)
     assert 10 * np.log10(ratio) == pytest.approx(gain, abs=0.01)
-    before, after, _ = np.hsplit(imagecodecs.imread(found["picture"]).astype(float), 3)
+    before, after, _ = np.array_split(imagecodecs.imread(found["picture"]).astype(float), 3, axis=1)
     assert np.abs(np.diff(after, axis=1)).mean() < np.abs(np.diff(before, axis=1)).mean() / 2
 
 

@@ -50,8 +50,11 @@ def test_pack_install_use_list_show_verify(cli, camera):
 
 def test_pack_is_repeatable_and_replaces_nothing_unasked(cli, camera):
     Path("camera.zip").write_bytes(b"precious")
-    assert_refused(cli("models", "pack", camera), "--overwrite")
+    assert_refused(cli("models", "pack", camera, "--overwrite"), "never replaced")
     assert Path("camera.zip").read_bytes() == b"precious"
+    Path("camera.zip").unlink()
+    assert cli("models", "pack", camera).code == 0
+    assert_refused(cli("models", "pack", camera), "--overwrite")
     assert cli("models", "pack", camera, "--overwrite").code == 0
     assert cli("models", "pack", "camera.zip", "--out", "new/again.zip").code == 0
     assert Path("new/again.zip").read_bytes() == Path("camera.zip").read_bytes()

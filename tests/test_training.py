@@ -166,6 +166,27 @@ def test_nothing_is_replaced_unasked(trained, files, tmp_path):
         start(files, tmp_path / "model", seed=1)
 
 
+def test_overwrite_deletes_no_file_of_the_user_in_a_model_or_its_run(trained, files, tmp_path):
+    camera, run = tmp_path / "camera", tmp_path / "camera.run"
+    shutil.copytree(trained[0].model, camera)
+    darks = shutil.copy(files / "darks.tif", camera)
+    with pytest.raises(OutputError, match=r"holds 'darks\.tif'"):
+        start(files, camera, calibration=darks, overwrite=True)
+    darks = shutil.move(darks, shutil.copytree(trained[0].log.parent, run))
+    for name in ("log.csv", "report.html", "noise.pt"):
+        own = (run / name).read_bytes()
+        (run / name).write_text("mine")
+        with pytest.raises(OutputError, match=f"{name}: exists.*never replaced"):
+            start(files, camera, calibration=darks, overwrite=True)
+        assert (run / name).read_text() == "mine" and (run / "ladder.pt").exists()
+        (run / name).write_bytes(own)
+    with pytest.raises(KeyboardInterrupt):
+        start(files, camera, calibration=darks, overwrite=True, observer=stop_after(1))
+    assert (run / "darks.tif").exists() and not (run / "report.html").exists()
+    with pytest.raises(OutputError, match="not a noise model"):
+        train_noise(darks, out=trained[0].log.with_name("noise.pt"), overwrite=True)
+
+
 def test_export_refuses_inputs_that_changed(files, tmp_path):
     for name in ("noisy.tif", "darks.tif"):
         shutil.copy(files / name, tmp_path)

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 import tifffile
+from numpy.testing import assert_array_equal
 from scans import FAST, names, read, save, scan
 
 from structnoise_infer import watch
@@ -65,6 +66,40 @@ def test_a_stack_that_grows_after_a_pause_is_redone_but_another_scan_replaces_no
     assert read(folder / "movie.ome.zarr").shape == (3, 16, 16)
 
 
+@pytest.mark.parametrize("planes", [2, 3])
+def test_another_scan_with_the_same_start_replaces_nothing(folder, start, planes):
+    after, values = start(), scan((3, 8, 300))
+    values[..., :256] = 0
+    save(folder / "scan.tif", values[:2])
+    assert after(0) + after(10) == ["written"]
+    first = read(folder / "scan.ome.zarr")
+    values[1, -1, -1] += 1
+    save(folder / "scan.tif", values[:planes])
+    os.utime(folder / "scan.tif", (1e9, 1e9))
+    assert after(0) + after(10) == ["failed"]
+    assert_array_equal(read(folder / "scan.ome.zarr"), first)
+
+
+def test_each_other_file_is_reported_once_and_one_that_becomes_an_image_is_denoised(folder, model):
+    now = [0.0]
+    job = Job(model=model, settings=FAST, allow_mismatch=True, preview=True)
+
+    def after(seconds):
+        now[0] += seconds
+        outcomes = [(outcome.input.name, outcome.status) for outcome in watcher.poll()]
+        return outcomes + [(one.path.name, "left out") for one in watcher.newly_left_out()]
+
+    watcher = Watcher(folder, None, job, 10, clock=lambda: now[0])
+    (folder / "tip.gwy").write_bytes(b"GWYP")
+    (folder / "slide.svs").touch()
+    assert after(0) == []
+    save(folder / "slide.svs", scan((16, 16)))
+    assert after(5) + after(10) == [("slide.svs", "written"), ("tip.gwy", "left out")]
+    assert after(10) + after(10) + after(10) == [] and len(names(folder)) == 4
+    watcher = Watcher(folder, None, job, 10, clock=lambda: now[0])
+    assert after(0) + after(10) + after(10) == [("slide.svs", "skipped"), ("tip.gwy", "left out")]
+
+
 def test_a_stalled_copy_is_reported_once_and_denoised_when_whole(folder, start):
     after = start()
     whole = save(folder / "scan.tif", scan((5, 16, 16))).read_bytes()
@@ -117,6 +152,7 @@ def test_watch_returns_when_it_is_stopped(folder, tmp_path, model):
 
 def test_the_command_prints_json_lines_until_ctrl_c(folder, cli, monkeypatch):
     save(folder / "scan.tif", scan((16, 16)))
+    (folder / "tip.gwy").write_bytes(b"GWYP")
     poll = Watcher.poll
 
     def until_done(self):
@@ -126,6 +162,7 @@ def test_the_command_prints_json_lines_until_ctrl_c(folder, cli, monkeypatch):
 
     monkeypatch.setattr(Watcher, "poll", until_done)
     done = cli("watch", folder, "--fast", "--allow-mismatch", "--settle", 0, "--interval", 0.01, "--json")
-    assert [json.loads(line)["status"] for line in done.out.splitlines()] == ["written"]
+    assert [json.loads(line)["status"] for line in done.out.splitlines()] == ["written", "left out"]
+    assert "tip.gwy: left out, since it is not an image" in done.err
     assert cli("watch", folder / "missing").code == 1
     assert cli("watch", folder, "--out", folder / "one.zarr").code == 2

@@ -22,7 +22,8 @@ from structnoise_infer.errors import InputError, UsageError
 from structnoise_infer.images import Image, find_images, from_array, open_images
 from structnoise_infer.model import Model
 from structnoise_infer.paths import PathLike, printable
-from structnoise_infer.publishing import publishing
+from structnoise_infer.publishing import publishing, reserve
+from structnoise_infer.report.markup import PAGE
 
 MAX_PIXELS = 2**20
 MIN_PIXELS = 4096
@@ -64,8 +65,10 @@ def check(
         raise UsageError(f"{report}: a report is an HTML page; give a name that ends in .html.")
     if report is not None and history is not None and Path(report).resolve() == Path(history).resolve():
         raise UsageError(f"{report}: the report would replace the history. Give them different names.")
+    if report is not None:
+        reserve(Path(report), PAGE)
     past = [] if history is None else read_history(Path(history))
-    model = load_model(model, device="cpu")
+    model = model if isinstance(model, Model) else load_model(model, device="cpu")
     if model.manifest.training.noise_nll is None:
         raise UsageError(
             f"{model.bundle.source}: this model has learned no detector's noise to compare frames with. Give "
@@ -110,7 +113,7 @@ def check(
         append(Path(history), record)
     if report is not None:
         past = [old for old in past if (old.fingerprint, old.channel) == (record.fingerprint, channel)]
-        with publishing(Path(report)) as partial:
+        with publishing(Path(report), PAGE) as partial:
             partial.write_bytes(render(record, outcome.tests, outcome.direct, reference.direct, past))
     return verdict
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from structnoise_infer.cli import checking, denoising, models, setup, training
-from structnoise_infer.errors import StructnoiseError
+from structnoise_infer.errors import MEMORY_ADVICE, StructnoiseError, is_out_of_memory
 from structnoise_infer.version import __version__
 
 app = typer.Typer(
@@ -37,7 +37,13 @@ def _root(
 
 def main() -> None:
     try:
-        app(prog_name="structnoise")
+        # On Windows typer would expand globs itself, and so name earlier results outright.
+        app(prog_name="structnoise", windows_expand_args=False)
     except StructnoiseError as error:
         typer.echo(f"error: {error}", err=True)
         sys.exit(error.exit_code)
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        typer.echo(f"error: {MEMORY_ADVICE}", err=True)
+        sys.exit(1)

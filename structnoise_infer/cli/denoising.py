@@ -10,9 +10,10 @@ import typer
 
 from structnoise_infer.cli import display, options, outcomes
 from structnoise_infer.errors import UsageError
-from structnoise_infer.settings import DEFAULT_SAMPLES, Settings, Stripes
+from structnoise_infer.settings import DEFAULT_SAMPLES, Dtype, Settings, Stripes
 
 if TYPE_CHECKING:
+    from structnoise_infer.images.finding import LeftOut
     from structnoise_infer.jobs.job import Options, Outcome
 
 app = typer.Typer()
@@ -36,6 +37,10 @@ KeepGrain = Annotated[
 ]
 Preview = Annotated[
     bool, typer.Option("--preview", help="Also write a picture: input, result, what was removed, and sd.")
+]
+DtypeOption = Annotated[
+    Dtype,
+    typer.Option(help="The mean's type. input rounds it to the input's own, and counts what is clipped."),
 ]
 Fast = Annotated[bool, typer.Option("--fast", help="Use the one-pass estimate, which draws no samples.")]
 SaveSamples = Annotated[int, typer.Option(metavar="N", help="Also keep the first N single samples.")]
@@ -90,6 +95,7 @@ def denoise(
     allow_mismatch: AllowMismatch = False,
     overwrite: Overwrite = False,
     format: Format = "zarr",
+    dtype: DtypeOption = "float32",
     zarr_version: ZarrVersion = "0.4",
     threads: Threads = 0,
     workers: Annotated[
@@ -109,12 +115,12 @@ def denoise(
         found = denoise_batch(
             inputs, out, on_outcome=outcomes.report, workers=workers, scheduler=scheduler, **chosen
         )
-    if len(found) > 1:
-        outcomes.summarise(found)
+    outcomes.summarise(found)
     if any(map(outcomes.adapted, found)):
         display.say(outcomes.TRAIN_YOUR_OWN)
     if json:
-        display.print_json({"results": [outcomes.as_json(outcome) for outcome in found]})
+        results, left_out = map(outcomes.as_json, found), map(outcomes.left_out_as_json, found.left_out)
+        display.print_json({"results": list(results), "left_out": list(left_out)})
     raise typer.Exit(min((outcome.error.exit_code for outcome in found if outcome.error), default=0))
 
 
@@ -147,6 +153,7 @@ def watch(
     allow_mismatch: AllowMismatch = False,
     overwrite: Overwrite = False,
     format: Format = "zarr",
+    dtype: DtypeOption = "float32",
     zarr_version: ZarrVersion = "0.4",
     threads: Threads = 0,
     low_priority: LowPriority = False,
@@ -173,15 +180,26 @@ def watch(
         if display.console().is_terminal:
             chosen["progress"]("waiting for files", 0)
 
+    def report_left_out(left_out: "LeftOut") -> None:
+        outcomes.report_left_out(left_out)
+        if json:
+            typer.echo(msgspec.json.encode(outcomes.left_out_as_json(left_out)))
+
     display.say(f"watching {folder}; stop with Ctrl-C")
     with display.progress() as chosen["progress"]:
-        watching.watch(folder, out, on_outcome=report, settle=settle, interval=interval, **chosen)
+        watching.watch(
+            folder,
+            out,
+            on_outcome=report,
+            on_left_out=report_left_out,
+            settle=settle,
+            interval=interval,
+            **chosen,
+        )
 
 
 def _prepare(flags: dict[str, Any]) -> "Options":
     """Turn the flags that both commands share into options, and set the process up before numpy loads."""
-    if flags["fast"] and flags["samples"] is not None:
-        raise UsageError("--fast draws no samples; give either --fast or --samples.")
     settings = Settings(**{field.name: flags[field.name] for field in fields(Settings)})
     if flags["threads"]:
         os.environ["OPENBLAS_NUM_THREADS"] = str(flags["threads"])

@@ -1,12 +1,15 @@
 """How the outcomes of `denoise` and `watch` are shown."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from structnoise_infer.cli.display import say
+from structnoise_infer.paths import printable
 
 if TYPE_CHECKING:
+    from structnoise_infer.images.finding import LeftOut
+    from structnoise_infer.jobs.batch import Batch
     from structnoise_infer.jobs.job import Outcome
     from structnoise_infer.results.record import Record
 
@@ -33,6 +36,7 @@ def report(outcome: "Outcome") -> None:
     else:
         offsets = ", ".join(f"{channel.offset_removed:.6g}" for channel in record.channels)
         method = f"{record.samples} samples" if record.samples else "fast"
+        method += f", {record.dtype}" * (record.dtype != "float32")
         say(
             f"{outcome.input}: wrote {outcome.output} ({method}, {record.device}, {outcome.seconds:.1f} s; "
             f"offset removed: {offsets}; fit check: {record.fit})"
@@ -43,7 +47,12 @@ def report(outcome: "Outcome") -> None:
         say(f"  {note}")
 
 
+def report_left_out(left_out: "LeftOut") -> None:
+    say(f"{left_out.path}: left out, since it {left_out.reason}")
+
+
 def _notes(record: "Record") -> Iterator[str]:
+    gap = "NaN" if record.dtype.startswith("float") else "0"
     if not record.variance:
         yield "no variance: a model that was trained on pairs has no posterior"
     if record.channels_left_out:
@@ -63,28 +72,35 @@ def _notes(record: "Record") -> Iterator[str]:
         if channel.fit.status != "passed":
             yield f"warning: {where}{channel.fit.message}"
         if channel.missing_pixels:
-            yield f"{where}NaN or Inf pixels, which are NaN in the result: {channel.missing_pixels:,}"
+            yield f"{where}NaN or Inf pixels, which are {gap} in the result: {channel.missing_pixels:,}"
         if channel.outlying_pixels:
             yield f"{where}saturated or outlying pixels, which are not denoised: {channel.outlying_pixels:,}"
         if channel.copied_pixels:
             yield f"{where}constant or padding pixels, which are copied: {channel.copied_pixels:,}"
+        if channel.clipped_pixels:
+            yield f"warning: {where}pixels clipped to fit {record.dtype}: {channel.clipped_pixels:,}"
 
 
-def summarise(outcomes: Sequence["Outcome"]) -> None:
-    """A table in plain columns, which reads the same in a terminal and in a log."""
+def summarise(outcomes: "Batch") -> None:
+    """What was left out, and a table in plain columns, which reads the same in a terminal and in a log."""
+    # The results of this very batch have had their line.
+    named = {path for outcome in outcomes for path in (outcome.output, outcome.preview)}
+    left_out = [one for one in outcomes.left_out if one.path not in named]
+    for one in left_out:
+        report_left_out(one)
+    if len(outcomes) + len(left_out) < 2:
+        return
     lines = [f"{'status':10}{'fit check':13}{'seconds':>8}  {'series':>6}  input"]
     for outcome in outcomes:
         fit = outcome.record.fit if outcome.record else "failed" if outcome.status == "mismatch" else "-"
         seconds = f"{outcome.seconds:.1f}" if outcome.record else "-"
         series = "-" if outcome.series is None else outcome.series
         lines.append(f"{outcome.status:10}{fit:13}{seconds:>8}  {series:>6}  {outcome.input}")
-    counts = Counter(outcome.status for outcome in outcomes)
+    counts = Counter([*(outcome.status for outcome in outcomes), *["left out"] * len(left_out)])
     say("\n".join(["", *lines, ", ".join(f"{count} {status}" for status, count in counts.items())]))
 
 
 def as_json(outcome: "Outcome") -> dict[str, object]:
-    from structnoise_infer.paths import printable
-
     def text(value: object) -> str | None:
         return None if value is None else printable(str(value))
 
@@ -97,4 +113,14 @@ def as_json(outcome: "Outcome") -> dict[str, object]:
         "error": text(outcome.error),
         "seconds": round(outcome.seconds, 3),
         "record": outcome.record,
+    }
+
+
+def left_out_as_json(left_out: "LeftOut") -> dict[str, object]:
+    """With the keys of an outcome, so that a script that reads the lines of `watch` finds them all."""
+    return dict.fromkeys(("series", "output", "preview", "error", "record")) | {
+        "input": printable(str(left_out.path)),
+        "status": "left out",
+        "reason": printable(left_out.reason),
+        "seconds": 0.0,
     }

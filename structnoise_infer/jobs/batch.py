@@ -6,11 +6,19 @@ from contextlib import closing
 from pathlib import Path
 from typing import Unpack
 
-from structnoise_infer.images import find_images
+from structnoise_infer.images.finding import LeftOut, list_inputs
 from structnoise_infer.jobs.job import Job, Options, Outcome
 from structnoise_infer.jobs.lanes import run_files
 from structnoise_infer.jobs.naming import Names
 from structnoise_infer.paths import PathLike
+
+
+class Batch(list[Outcome]):
+    """The outcome of each series. `left_out` has every other file that was seen, with the reason."""
+
+    def __init__(self, left_out: Iterable[LeftOut] = ()) -> None:
+        super().__init__()
+        self.left_out = list(left_out)
 
 
 def denoise_file(
@@ -43,14 +51,14 @@ def denoise_batch(
     workers: int = 1,
     scheduler: str | None = None,
     **options: Unpack[Options],
-) -> list[Outcome]:
+) -> Batch:
     """Denoise files, folders and globs. A file's failure is not raised: it is in its outcome."""
     given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    paths = find_images([Path(path) for path in given])
+    listing = list_inputs([Path(path) for path in given])
     job = Job(workers=workers, scheduler=scheduler, **options)
-    names = Names(paths, optional_path(out), job.format)
-    outcomes = []
-    with closing(run_files(job, paths, names)) as found:
+    names = Names(listing.images, optional_path(out), job.format)
+    outcomes = Batch(listing.left_out)
+    with closing(run_files(job, listing.images, names)) as found:
         for outcome in found:
             on_outcome(outcome)
             outcomes.append(outcome)

@@ -15,11 +15,15 @@ def stamp(paths: Iterable[Path]) -> Stamp:
     for path in paths:
         walked = [Path(folder, name) for folder, _, names in os.walk(path) for name in names]
         for file in walked or [path]:
-            found[file] = None
-            with suppress(OSError, ValueError):
-                status = file.stat()
-                found[file] = status.st_size, status.st_mtime_ns
+            found[file] = size_and_time(file)
     return found
+
+
+def size_and_time(path: Path) -> tuple[int, int] | None:
+    with suppress(OSError, ValueError):
+        status = path.stat()
+        return status.st_size, status.st_mtime_ns
+    return None
 
 
 def other_files(path: Path, files: Iterable[Path]) -> set[Path]:

@@ -18,6 +18,7 @@ from structnoise_infer.jobs.threads import Halt, in_order
 from structnoise_infer.jobs.worker import Worker
 from structnoise_infer.paths import PathLike
 from structnoise_infer.results.layout import Block
+from structnoise_infer.results.rounding import rounded
 from structnoise_infer.settings import Settings
 
 
@@ -26,10 +27,11 @@ class Denoised:
     """`mean` and `variance` have the input's shape and axis order; `samples` has one more axis in front.
 
     `verdicts` and `offsets` (the detector offset that was removed) have an entry for each channel.
-    A model that was trained on pairs gives no variance.
+    A model that was trained on pairs gives no variance. All are float32, except a `mean` in the input's
+    type, whose range `clipped_pixels` lay outside.
     """
 
-    mean: Float32
+    mean: Array
     variance: Float32 | None
     samples: Float32 | None
     verdicts: tuple[Verdict, ...]
@@ -38,6 +40,7 @@ class Denoised:
     outlying_pixels: int
     device: str
     copied_pixels: int = 0
+    clipped_pixels: int = 0
 
     @property
     def verdict(self) -> Verdict:
@@ -77,21 +80,25 @@ def denoise(
     )
     bundles, halt = job.bundles_for(image), Halt()
     plan = Plan.of(job, image)
-    moments = [np.empty(image.shape, np.float32) for _ in range(1 + job.has_variance)]
+    moments = [
+        np.empty(image.shape, plan.layout.dtype_of(name))
+        for name in plan.layout.images[: 1 + job.has_variance]
+    ]
     samples = np.empty((job.settings.save_samples, *image.shape), np.float32)
 
-    def fill(number: int, block: Block) -> tuple[int, int, int]:
+    def fill(number: int, block: Block) -> tuple[int, int, int, int]:
         with computing(worker, Compute(checked.plan, block), checked.ready.get(number), image, halt) as found:
-            for whole, values in zip((*moments, *samples), found.values, strict=True):
+            mean, clipped = rounded(found.values[0], moments[0].dtype)
+            for whole, values in zip((*moments, *samples), (mean, *found.values[1:]), strict=True):
                 for plane, part in zip(block.planes, values, strict=True):
                     whole[plane][block.box] = part
-            return found.missing, found.outlying, found.copied
+            return found.missing, found.outlying, found.copied, clipped
 
     with closing(Worker(job.models)) as worker, ThreadPoolExecutor(worker.width) as pool:
         with worker.running(CheckFit(plan, allow_mismatch, job.darks), image, halt) as checked:
             blocks = enumerate(plan.layout.blocks(job.settings.tile))
         with in_order((pool.submit(fill, *block) for block in blocks), 2 * worker.width, halt) as counts:
-            missing, outlying, copied = map(sum, zip(*counts, strict=True))
+            missing, outlying, copied, clipped = map(sum, zip(*counts, strict=True))
     return Denoised(
         image.restore_order(moments[0]),
         image.restore_order(moments[1]) if job.has_variance else None,
@@ -102,4 +109,5 @@ def denoise(
         outlying,
         device=name_devices(job.devices.values()),
         copied_pixels=copied,
+        clipped_pixels=clipped,
     )

@@ -110,7 +110,9 @@ class Job:
         elif self.device != "auto":
             parse_device(self.device)
         read = {
-            choice: choice.bundle if isinstance(choice, Model) else read_model(choice)
+            choice: load_model(choice, device=self.device).bundle
+            if isinstance(choice, Model)
+            else read_model(choice)
             for choice in dict.fromkeys(choices.values())
         }
         self.bundles: dict[Slot, Bundle] = {slot: read[choice] for slot, choice in choices.items()}

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
 
-from structnoise_infer.errors import StructnoiseError, UsageError, WorkerError
+from structnoise_infer.errors import MEMORY_ADVICE, DeviceError, StructnoiseError, UsageError, WorkerError
 from structnoise_infer.images import Image, open_images
 from structnoise_infer.jobs.changes import other_files, stamp
 from structnoise_infer.jobs.job import Job, Outcome
@@ -19,7 +19,9 @@ from structnoise_infer.jobs.series import denoise_series
 from structnoise_infer.jobs.streaming import Lane
 from structnoise_infer.jobs.threads import Halt, outcome_of
 from structnoise_infer.jobs.worker import Crew, Worker
-from structnoise_infer.results.preview import write_preview
+from structnoise_infer.marks import PICTURE
+from structnoise_infer.publishing import reserve
+from structnoise_infer.results.preview import has_preview, preview_path, write_preview
 
 # Each lane holds up to three files open, of the 256 that macOS allows.
 _MAX_LANES = 64
@@ -146,10 +148,16 @@ class _Lanes:
 
         lane = Lane(self._crew, self._writers, running.halt, progress)
         try:
+            if self._job.preview:
+                reserve(preview_path(target), PICTURE)
             record, new = denoise_series(self._job, lane, image, target, unchanged)
-            preview = write_preview(image, target, record) if self._job.preview else None
+            # A picture of the result that was replaced must not pass for this one's.
+            wanted = self._job.preview or (new and has_preview(target))
+            preview = write_preview(image, target, record) if wanted else None
         except StructnoiseError as error:
             return Outcome.failure(path, image.series, error)
+        except MemoryError:
+            return Outcome.failure(path, image.series, DeviceError(f"{path}: {MEMORY_ADVICE}"))
         seconds = time.perf_counter() - start
         return Outcome(
             path, image.series, "written" if new else "skipped", target, record, None, seconds, preview

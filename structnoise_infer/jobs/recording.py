@@ -18,6 +18,7 @@ from structnoise_infer.jobs.tasks import Checked
 from structnoise_infer.jobs.threads import Halt
 from structnoise_infer.paths import printable
 from structnoise_infer.results.record import Channel, Fit, Record, Source
+from structnoise_infer.results.rounding import mean_type
 from structnoise_infer.version import __version__
 
 VERSIONS = {"structnoise": __version__, "onnxruntime": runtime.VERSION, "numpy": np.__version__}
@@ -56,6 +57,7 @@ def wanted_record(job: Job, image: Image, halt: Halt) -> Record:
         calibration=(printable(job.darks.source), job.darks.sha256) if job.darks else None,
         stripes=settings.stripes,
         keep_grain=bool(settings.keep_grain),
+        dtype=mean_type(image, settings),
     )
 
 
@@ -71,6 +73,7 @@ def final_record(
             missing_pixels=tally.missing,
             outlying_pixels=tally.outlying,
             copied_pixels=tally.copied,
+            clipped_pixels=tally.clipped,
         )
         for channel, tally in zip(wanted.channels, tallies, strict=True)
     )

@@ -5,26 +5,31 @@ import shutil
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import cache, partial
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from structnoise_infer.cores import Inline
 from structnoise_infer.errors import InputError, MismatchError, OutputError
 from structnoise_infer.images import Image
+from structnoise_infer.jobs.growth import has_grown, hash_pixels
 from structnoise_infer.jobs.job import Job, label
 from structnoise_infer.jobs.recording import final_record, wanted_record
 from structnoise_infer.jobs.streaming import Lane, fill_store
 from structnoise_infer.jobs.tasks import Checked, CheckFit, Plan
-from structnoise_infer.publishing import publish, remove, writing
+from structnoise_infer.ownership import claim
+from structnoise_infer.publishing import publish, writing
 from structnoise_infer.results.draft import Draft
-from structnoise_infer.results.existing import read_record, refuse_additions
+from structnoise_infer.results.existing import RESULTS, lost_files, read_record
 from structnoise_infer.results.ome_tiff import tiff_bytes, write_tiff
 from structnoise_infer.results.ome_zarr import describe
 from structnoise_infer.results.record import Record, Source
 from structnoise_infer.results.store import Store
 
 _QUICK_HASH_PIXELS = 2**18
+_NOT_IN_OME = ("float16", "int64", "uint64")
 
 
 def denoise_series(
@@ -36,16 +41,23 @@ def denoise_series(
     """
     lane.progress(label(image), 0)
     plan = Plan.of(job, image)
+    if job.format == "tiff" and plan.layout.dtype in _NOT_IN_OME:
+        raise OutputError(
+            f"{label(image)}: is {plan.layout.dtype}, which an OME-TIFF cannot hold. Leave out --dtype input "
+            "or --format tiff."
+        )
     hasher = Inline() if math.prod(image.shape) <= _QUICK_HASH_PIXELS else ThreadPoolExecutor(1)
     with hasher, ExitStack() as stack, writing(target):
         stack.callback(lane.halt.set)
         # Only a comparison with earlier work waits for the input's hash.
         wanted = hasher.submit(wanted_record, job, image, lane.halt)
-        if finished := _finished(job, target, wanted):
+        grown = cache(lambda old: has_grown(old, wanted.result().input, image, lane.halt.check))
+        look = partial(_finished, job, target, wanted, grown)
+        if finished := look():
             return finished, False
         draft = Draft(target, hasher.submit(lambda: _key(job, wanted.result())), lane.halt.check)
         with draft.locked(lambda: lane.progress(f"{target}: waiting for another process that writes it", 0)):
-            if finished := _finished(job, target, wanted):
+            if finished := look():
                 return finished, False
             with lane.crew.running(
                 CheckFit(plan, job.allow_mismatch, job.darks), image, lane.halt
@@ -56,14 +68,14 @@ def denoise_series(
                 if not unchanged():
                     raise InputError(f"{label(image)}: changed while it was read. Wait until it is written.")
                 # Hours may have passed, so look again at what would be replaced.
-                _finished(job, target, wanted)
-                publish(draft.tiff if job.format == "tiff" else draft.store, target)
+                look()
+                publish(draft.tiff if job.format == "tiff" else draft.store, target, RESULTS[job.format])
             except BaseException as error:
                 # A share that drops out is worth resuming from; an input that is damaged is not.
                 bad_input = isinstance(error, InputError) and not isinstance(error.__cause__, OSError)
                 if bad_input or not draft.has_work:
                     draft.discard()
-                remove(draft.tiff)
+                draft.discard_tiff()
                 raise
             draft.discard()
     return record, True
@@ -76,37 +88,30 @@ def _key(job: Job, wanted: Record) -> bytes:
     )
 
 
-def _finished(job: Job, target: Path, pending: Future[Record]) -> Record | None:
+def _finished(
+    job: Job, target: Path, pending: Future[Record], grown: Callable[[Source], bool]
+) -> Record | None:
     """The record at `target` if it is the wanted result. Raises if something there must stay."""
     found = read_record(target)
     if found is None:
         return None
     wanted = pending.result()
     differences = found.differences(wanted)
-    if not differences:
-        if found.fit == "failed" and not job.allow_mismatch:
-            message = next(
-                channel.fit.message for channel in found.channels if channel.fit.status == "failed"
-            )
-            raise MismatchError(f"{target}: was written with --allow-mismatch: {message}")
+    if differences:
+        problem = f"holds a result that differs in {', '.join(differences)}"
+    elif lost := lost_files(target, found):
+        problem = f"is damaged: {len(lost):,} of its files are missing or cut short, such as {lost[0]}"
+    elif found.fit == "failed" and not job.allow_mismatch:
+        message = next(channel.fit.message for channel in found.channels if channel.fit.status == "failed")
+        raise MismatchError(f"{target}: was written with --allow-mismatch: {message}")
+    else:
         return found
-    grown = job.replace_grown and differences == ["input"] and _has_grown(found.input, wanted.input)
-    if not (job.overwrite or grown):
+    if not (job.overwrite or (job.replace_grown and differences == ["input"] and grown(found.input))):
         raise OutputError(
-            f"{target}: holds a result that differs in {', '.join(differences)}. "
-            "Replace it with --overwrite, or choose another place with --out."
+            f"{target}: {problem}. Replace it with --overwrite, or choose another place with --out."
         )
-    refuse_additions(target)
+    claim(target, RESULTS[job.format])
     return None
-
-
-def _has_grown(old: Source, new: Source) -> bool:
-    same_start = (old.path, old.corner_sha256, old.shape[-2:]) == (
-        new.path,
-        new.corner_sha256,
-        new.shape[-2:],
-    )
-    return same_start and math.prod(new.shape) >= math.prod(old.shape)
 
 
 def _write(
@@ -122,6 +127,9 @@ def _write(
     tallies = fill_store(lane, image, plan, store, draft, done, checked.ready)
     draft.flush()
     record = final_record(wanted.result(), checked, job.bundles_for(image), tallies)
+    if job.replace_grown:
+        digest = hash_pixels(image, record.input, lane.halt.check)
+        record = replace(record, input=replace(record.input, pixels_sha256=digest))
     if job.format == "tiff":
         write_tiff(draft.tiff, store, image, record)
     else:

@@ -8,7 +8,7 @@ from math import inf, prod
 
 import numpy as np
 
-from structnoise_infer.arrays import Float32
+from structnoise_infer.arrays import Array
 from structnoise_infer.cores import Inline
 from structnoise_infer.images import Image
 from structnoise_infer.jobs.job import label
@@ -17,6 +17,7 @@ from structnoise_infer.jobs.threads import Halt, in_order
 from structnoise_infer.jobs.worker import Crew
 from structnoise_infer.results.draft import Draft, Entry
 from structnoise_infer.results.layout import Block
+from structnoise_infer.results.rounding import rounded
 from structnoise_infer.results.store import Store
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -39,6 +40,7 @@ class Tally:
     missing: int = 0
     outlying: int = 0
     copied: int = 0
+    clipped: int = 0
     bounds: tuple[tuple[float, float], ...] = ((inf, -inf), (inf, -inf))
     devices: set[str] = field(default_factory=set)
 
@@ -46,6 +48,7 @@ class Tally:
         self.missing += entry.missing
         self.outlying += entry.outlying
         self.copied += entry.copied
+        self.clipped += entry.clipped
         self.devices.add(entry.device)
         if entry.ranges:
             pairs = zip(self.bounds, entry.ranges, strict=False)
@@ -71,10 +74,13 @@ def fill_store(
     def write(number: int, block: Block, fellows: Sequence[Future[Entry]]) -> Entry:
         lane.halt.check()
         with computing(lane.crew, Compute(plan, block), ready.get(number), image, lane.halt) as found:
-            checksums = store.write_block(block, found.values)
-            ranges = _ranges(found.values[:2])
-            entry = Entry(checksums, found.missing, found.outlying, ranges, found.device, found.copied)
-        del found
+            mean, clipped = rounded(found.values[0], layout.dtype_of(""))
+            checksums = store.write_block(block, [mean, *found.values[1:]])
+            ranges = _ranges([mean, *found.values[1:2]])
+            entry = Entry(
+                checksums, found.missing, found.outlying, ranges, found.device, found.copied, clipped
+            )
+        del found, mean
         if layout.is_last(block):
             # They were started earlier, so waiting for them cannot lock the pool up.
             for fellow in fellows:
@@ -108,8 +114,10 @@ def fill_store(
     return tallies
 
 
-def _ranges(images: Float32) -> tuple[tuple[float, float], ...]:
-    bounds = np.array([(np.fmin.reduce(values, None), np.fmax.reduce(values, None)) for values in images])
+def _ranges(images: Sequence[Array]) -> tuple[tuple[float, float], ...]:
+    bounds = np.array(
+        [(np.fmin.reduce(values, None), np.fmax.reduce(values, None)) for values in images], float
+    )
     if np.isnan(bounds).any():
         return ()
     return tuple((low, high) for low, high in bounds.clip(-_LARGEST, _LARGEST).tolist())

@@ -25,6 +25,7 @@ from structnoise_infer.jobs.worker import NETWORK_BYTES, Crew, Worker
 from structnoise_infer.model import Model
 from structnoise_infer.planes import denoise_plane, pixel_bytes
 from structnoise_infer.results.layout import Block, Layout
+from structnoise_infer.results.rounding import mean_type
 from structnoise_infer.settings import Settings
 from structnoise_infer.tiling import Box, extent, surround, within
 
@@ -49,7 +50,13 @@ class Plan:
         channels = tuple(job.bundles_for(image))
         shape = (len(channels) if a == "C" else n for a, n in zip(image.axes, image.shape, strict=True))
         return cls(
-            Layout(image.axes, tuple(shape), job.settings.save_samples, job.has_variance),
+            Layout(
+                image.axes,
+                tuple(shape),
+                job.settings.save_samples,
+                job.has_variance,
+                mean_type(image, job.settings),
+            ),
             channels,
             job.settings,
         )

@@ -5,6 +5,7 @@ compared with its earlier ones, since a share's clock can be off. The results ar
 """
 
 import math
+import os
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -14,12 +15,12 @@ from pathlib import Path
 from typing import Unpack
 
 from structnoise_infer.errors import InputError, UsageError
-from structnoise_infer.images import list_folder, open_images
-from structnoise_infer.images.finding import Headers
+from structnoise_infer.images import open_images
+from structnoise_infer.images.finding import Headers, LeftOut, list_entries
 from structnoise_infer.images.formats import is_zarr
 from structnoise_infer.images.guard import guarded
 from structnoise_infer.jobs.batch import optional_path
-from structnoise_infer.jobs.changes import Stamp, other_files, stamp
+from structnoise_infer.jobs.changes import Stamp, other_files, size_and_time, stamp
 from structnoise_infer.jobs.job import Job, Options, Outcome
 from structnoise_infer.jobs.lanes import run_files
 from structnoise_infer.jobs.naming import Names, names_result
@@ -33,6 +34,7 @@ def watch(
     out: PathLike | None = None,
     *,
     on_outcome: Callable[[Outcome], None] = lambda outcome: None,
+    on_left_out: Callable[[LeftOut], None] = lambda left_out: None,
     settle: float = 10.0,
     interval: float = 2.0,
     stop: threading.Event | None = None,
@@ -41,6 +43,7 @@ def watch(
     """Denoise each image in `folder` once it has not changed for `settle` seconds, until `stop` is set.
 
     The folder is looked at every `interval` seconds. A file that fails is reported once and tried again.
+    `on_left_out` hears once of each file that is neither an input nor the output of one.
     """
     if not (0 <= settle <= _MAX_SECONDS and 0 < interval <= _MAX_SECONDS):
         raise UsageError(f"settle and interval are seconds, up to {_MAX_SECONDS}; interval must be over 0.")
@@ -52,6 +55,8 @@ def watch(
                 on_outcome(outcome)
                 if stop.is_set():
                     return
+        for left_out in watcher.newly_left_out():
+            on_left_out(left_out)
         stop.wait(interval)
 
 
@@ -64,6 +69,15 @@ class _Seen:
     others: set[Path]
     retry: float = _FIRST_RETRY
     reported: set[tuple[int | None, bool]] = field(default_factory=set)
+
+
+@dataclass
+class _Other:
+    """An entry that is no input, as it was when that was decided, and when to say so."""
+
+    left_out: LeftOut
+    state: tuple[int, int] | None
+    due: float
 
 
 class Watcher:
@@ -87,9 +101,13 @@ class Watcher:
         self._inputs: list[Path] = []
         self._headers: Headers = {}
         self._seen: dict[Path, _Seen] = {}
+        self._others: dict[Path, _Other] = {}
+        self._outputs: set[str] = set()
+        self._looked = -math.inf
         self._reachable = True
 
     def poll(self) -> Generator[Outcome, None, None]:
+        self._looked = self._clock()
         try:
             ready = self._look()
         except InputError as error:
@@ -103,15 +121,34 @@ class Watcher:
             with closing(run_files(self._job, self._starting(ready), names)) as outcomes:
                 yield from filter(self._is_news, outcomes)
 
+    def newly_left_out(self) -> Iterator[LeftOut]:
+        """After a `poll`: the entries that have stayed for the settling time and have no outcome."""
+        for path, other in self._others.items():
+            if other.due <= self._looked:
+                other.due = math.inf
+                if os.path.realpath(path) not in self._outputs:
+                    yield other.left_out
+
     def _look(self) -> list[Path]:
         with guarded(self._folder):
             entries = set(self._folder.iterdir())
+        # A file that was empty at first can turn out to be an image. These are taken before the listing,
+        # so that a change during it shows next time.
+        states = {path: size_and_time(path) for path in entries.difference(self._inputs)}
+        changed = any(other.state != states.get(path) for path, other in self._others.items())
         # Listing looks into every store, which is too much for each idle poll of a full folder.
-        if entries != self._entries or any(map(self._is_due, self._inputs)):
-            self._inputs, self._entries = list_folder(self._folder, self._headers), entries
-            self._seen = {path: self._seen[path] for path in self._inputs if path in self._seen}
-            return list(filter(self._is_due, self._inputs))
-        return []
+        if not (entries != self._entries or changed or any(map(self._is_due, self._inputs))):
+            return []
+        listing = list_entries(self._folder, self._headers)
+        self._inputs, self._entries = listing.images, entries
+        self._seen = {path: self._seen[path] for path in self._inputs if path in self._seen}
+        ready = list(filter(self._is_due, self._inputs))
+        # No sooner than the inputs of this listing, whose results are then known as theirs.
+        dues, due = {path: other.due for path, other in self._others.items()}, self._clock() + self._settle
+        self._others = {
+            one.path: _Other(one, states.get(one.path), dues.get(one.path, due)) for one in listing.left_out
+        }
+        return ready
 
     def _is_due(self, path: Path) -> bool:
         seen = self._seen.get(path)
@@ -142,6 +179,7 @@ class Watcher:
 
     def _is_news(self, outcome: Outcome) -> bool:
         seen = self._seen[outcome.input]
+        self._outputs.update(os.path.realpath(path) for path in (outcome.output, outcome.preview) if path)
         if outcome.status == "failed" and seen.due == math.inf:
             # A full disk, a lost share or an instrument's lock can end without the file changing.
             seen.due, seen.retry = self._clock() + seen.retry, min(2 * seen.retry, _LAST_RETRY)

@@ -4,8 +4,17 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Literal, NewType
 
+from structnoise_infer.ownership import FileKind
+
 Html = NewType("Html", str)
 Tone = Literal["good", "bad", "unsure"]
+
+_GENERATOR = '<meta name="generator" content="structnoise">'
+# The first release wrote no such tag, so its pages are known by their style.
+_FIRST_STYLE = r"</title><style>\nbody \{ font: 15px/1\.5 system-ui, sans-serif; color: #1c2430;"
+PAGE = FileKind.starting(
+    "a report", rf'<!doctype html>\n<html lang="en"><head>.*({_GENERATOR}|{_FIRST_STYLE})'.encode()
+)
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff; max-width: 62rem;
@@ -28,7 +37,7 @@ img { image-rendering: pixelated } img, svg { display: block; max-width: 100%; h
 def page(title: str, *parts: Html) -> bytes:
     """A whole document, in UTF-8."""
     text = (
-        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+        f'<!doctype html>\n<html lang="en"><head><meta charset="utf-8">{_GENERATOR}'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>{escape(title)}</title><style>{_STYLE}</style></head>\n"
         f"<body><h1>{escape(title)}</h1>\n" + "\n".join(parts) + "\n</body></html>\n"

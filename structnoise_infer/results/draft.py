@@ -1,5 +1,6 @@
 """An unfinished result: its lock, its chunks, and the log of blocks from which a run resumes."""
 
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -9,7 +10,13 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock, Timeout
 
-from structnoise_infer.publishing import remove
+from structnoise_infer.ownership import SCRATCH, FolderKind, claim, entries, remove
+
+# Earlier work may have had any layout and version, and may have been stopped before its metadata.
+_STORE_ENTRY = re.compile(
+    r"(variance/|(samples|noise)/)?(\d+/|c/)*(\d+|\.zarray|\.zattrs|\.zgroup|zarr\.json)?"
+)
+_STORE = FolderKind(SCRATCH.name, lambda path: set(filter(_STORE_ENTRY.fullmatch, entries(path))))
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -21,6 +28,7 @@ class Entry(msgspec.Struct, frozen=True):
     ranges: tuple[tuple[float, float], ...]
     device: str
     copied: int = 0
+    clipped: int = 0
 
 
 class Draft:
@@ -51,6 +59,7 @@ class Draft:
                 self._check()
                 waiting()
         try:
+            claim(self.store, _STORE)
             yield
         finally:
             # Deleted while held, which filelock's waiters notice. On Windows the release deletes it.
@@ -61,7 +70,7 @@ class Draft:
     def resume(self) -> list[Entry]:
         """The blocks that an earlier run with this key finished, up to the first damaged one."""
         lines = self._log.read_bytes().split(b"\n") if self._log.exists() else []
-        entries = []
+        done = []
         # So that a stop in the steps below deletes nothing.
         self.has_work = bool(lines)
         if lines and lines[0] == self._key.result():
@@ -71,15 +80,15 @@ class Draft:
                     entry = msgspec.json.decode(line, type=Entry)
                     if not all(self._intact(*file) for file in entry.checksums.items()):
                         break
-                    entries.append(entry)
-        self.has_work = bool(entries)
-        if entries:
-            remove(self.tiff)
+                    done.append(entry)
+        self.has_work = bool(done)
+        if done:
+            self.discard_tiff()
             with self._log.open("r+b") as log:
-                log.truncate(len(b"\n".join(lines[: len(entries) + 1])))
+                log.truncate(len(b"\n".join(lines[: len(done) + 1])))
         else:
             self.discard()
-        return entries
+        return done
 
     def add(self, entry: Entry) -> None:
         self._unlogged.append(entry)
@@ -95,8 +104,12 @@ class Draft:
             self._unlogged, self.has_work = [], True
 
     def discard(self) -> None:
-        for path in (self._log, self.store, self.tiff):
-            remove(path)
+        remove(self._log, SCRATCH)
+        remove(self.store, _STORE)
+        self.discard_tiff()
+
+    def discard_tiff(self) -> None:
+        remove(self.tiff, SCRATCH)
 
     def _intact(self, name: str, checksum: int) -> bool:
         self._check()

@@ -2,7 +2,7 @@
 
 import json
 import os
-import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -11,11 +11,10 @@ import msgspec
 
 from structnoise_infer.errors import InputError, OutputError
 from structnoise_infer.images.guard import guarded, without_warnings
-from structnoise_infer.results.record import KEY, Record
-
-_OWN_ENTRY = re.compile(
-    r"\d+|variance|samples|noise|zarr\.json|\.z\w+|\._.*|\.DS_Store|Thumbs\.db|desktop\.ini"
-)
+from structnoise_infer.ownership import FileKind, FolderKind
+from structnoise_infer.results.layout import Layout
+from structnoise_infer.results.record import KEY, Format, Record, ZarrVersion
+from structnoise_infer.results.store import Store, is_whole
 
 
 def read_record(path: Path) -> Record | None:
@@ -32,16 +31,45 @@ def read_record(path: Path) -> Record | None:
         ) from error
 
 
-def refuse_additions(path: Path) -> None:
-    """Viewers save labels and tables inside a store; replacing the store would delete them."""
-    added = (
-        sorted(e.name for e in path.iterdir() if not _OWN_ENTRY.fullmatch(e.name)) if path.is_dir() else []
+def lost_files(path: Path, record: Record) -> list[str]:
+    """The files of a store that are missing or cut short. A TIFF that is cut short has lost its record."""
+    return [name for name in _files(path, record) if not is_whole(path / name)] if path.is_dir() else []
+
+
+def _files(path: Path, record: Record) -> list[str]:
+    """Every file that was written for `record`."""
+    source = record.input
+    sides = zip(source.axes, source.shape, strict=True)
+    shape = tuple(len(record.channels) if axis == "C" else length for axis, length in sides)
+    version: ZarrVersion = "0.4" if record.container.endswith("0.4") else "0.5"
+    store = Store(
+        path, Layout(source.axes, shape, record.saved_samples, record.variance), version, lambda: None
     )
-    if added:
-        raise OutputError(
-            f"{path}: holds {added[0]!r}, which structnoise did not write, so it is not replaced. "
-            "Move that out, or choose another place with --out."
-        )
+    names = list(store.files())
+    if record.saved_samples:
+        names += store.group_files("samples")
+    if adapted := [channel.index for channel in record.channels if channel.adapted]:
+        names += store.group_files("noise")
+        names += [f"noise/{index}/{name}" for index in adapted for name in store.noise(index).files()]
+    return names
+
+
+def _readable_record(path: Path) -> Record | None:
+    with suppress(OutputError):
+        return read_record(path)
+    return None
+
+
+def _own_files(path: Path) -> set[str]:
+    record = _readable_record(path)
+    # Consolidated metadata only repeats the other files.
+    return {*_files(path, record), ".zmetadata"} if record else set()
+
+
+RESULTS: dict[Format, FileKind | FolderKind] = {
+    "zarr": FolderKind("a result", _own_files),
+    "tiff": FileKind("a result", lambda path: _readable_record(path) is not None),
+}
 
 
 def _stored_record(path: Path) -> Any:
@@ -49,6 +77,9 @@ def _stored_record(path: Path) -> Any:
         return json.loads((path / "zarr.json").read_bytes())["attributes"][KEY]
     if path.is_dir():
         return json.loads((path / ".zattrs").read_bytes())[KEY]
+    if not path.is_file():
+        # Opening a pipe would wait for ever.
+        return None
     from tifffile import TiffFile
 
     with without_warnings(), TiffFile(path) as tiff:

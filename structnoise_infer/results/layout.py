@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from math import isqrt, prod
+from typing import Any
+
+import numpy as np
 
 from structnoise_infer.tiling import Box, extent, tiles, whole
 
@@ -28,12 +31,13 @@ class Block:
 
 @dataclass(frozen=True)
 class Layout:
-    """`axes` is an ordered subset of TCZYX."""
+    """`axes` is an ordered subset of TCZYX. `dtype` is the mean's; the other images are float32."""
 
     axes: str
     shape: tuple[int, ...]
     saved_samples: int = 0
     variance: bool = True
+    dtype: str = "float32"
 
     @cached_property
     def images(self) -> list[str]:
@@ -74,7 +78,15 @@ class Layout:
     @property
     def nbytes(self) -> int:
         """Before compression."""
-        return 4 * len(self.images) * sum(map(prod, self.levels))
+        return self.pixel_bytes * sum(map(prod, self.levels))
+
+    @property
+    def pixel_bytes(self) -> int:
+        """Of all images together."""
+        return sum(self.dtype_of(image).itemsize for image in self.images)
+
+    def dtype_of(self, image: str) -> np.dtype[Any]:
+        return np.dtype("float32" if image else self.dtype).newbyteorder("<")
 
     def chunk(self, level: int) -> tuple[int, int]:
         """A chunk's rows and columns."""

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from tifffile import TiffWriter
 
-from structnoise_infer.arrays import Float32
+from structnoise_infer.arrays import Array
 from structnoise_infer.images import Image
 from structnoise_infer.results.layout import Layout
 from structnoise_infer.results.record import KEY, Record
@@ -46,10 +46,11 @@ _SYMBOLS = {
 def tiff_bytes(layout: Layout) -> int:
     """The file's size, roughly, with the padding of its tiles."""
     pages = (
-        4 * prod(map(round_up, shape[-2:], _tile(layout, level))) + _PAGE_BYTES
+        layout.pixel_bytes * prod(map(round_up, shape[-2:], _tile(layout, level)))
+        + len(layout.images) * _PAGE_BYTES
         for level, shape in enumerate(layout.levels)
     )
-    return len(layout.images) * prod(layout.shape[:-2]) * sum(pages)
+    return prod(layout.shape[:-2]) * sum(pages)
 
 
 def write_tiff(path: Path, store: Store, image: Image, record: Record) -> None:
@@ -61,7 +62,7 @@ def write_tiff(path: Path, store: Store, image: Image, record: Record) -> None:
                 tiff.write(
                     _tiles(store, group, level),
                     shape=shape,
-                    dtype=np.float32,
+                    dtype=layout.dtype_of(group),
                     tile=_tile(layout, level),
                     photometric="minisblack",
                     software=f"{KEY} {__version__}",
@@ -76,7 +77,7 @@ def _tile(layout: Layout, level: int) -> tuple[int, int]:
     return height, width
 
 
-def _tiles(store: Store, group: str, level: int) -> Iterator[Float32]:
+def _tiles(store: Store, group: str, level: int) -> Iterator[Array]:
     layout = store.layout
     read = lru_cache(_CACHED_CHUNKS)(partial(store.read_chunk, group, level))
     for plane in np.ndindex(layout.shape[:-2]):

@@ -15,7 +15,10 @@ ZarrVersion: TypeAlias = Literal["0.4", "0.5"]
 
 
 class Source(Struct, frozen=True):
-    """The input. `corner_sha256` covers the start of the first plane, which stays as a stack grows."""
+    """The input. `corner_sha256` covers the start of the first plane.
+
+    Only `watch` records `pixels_sha256`, by which it later knows a stack that has merely grown.
+    """
 
     path: str
     sha256: str
@@ -26,6 +29,7 @@ class Source(Struct, frozen=True):
     axes_override: str | None
     shape: tuple[int, ...]
     dtype: str
+    pixels_sha256: str | None = None
 
 
 class Fit(Struct, frozen=True):
@@ -52,12 +56,14 @@ class Channel(Struct, frozen=True):
     outlying_pixels: int = 0
     adapted: bool = False
     copied_pixels: int = 0
+    clipped_pixels: int = 0
 
 
 class Record(Struct, frozen=True, kw_only=True):
     """`samples` is K, and 0 for the fast estimate. `fit` is the worst status among the channels.
 
     `variance` is false for a model with no posterior. `calibration` has the path and the hash of any darks.
+    `dtype` is the mean's.
     """
 
     format_version: int = FORMAT_VERSION
@@ -76,6 +82,7 @@ class Record(Struct, frozen=True, kw_only=True):
     calibration: tuple[str, str] | None = None
     stripes: Stripes = "auto"
     keep_grain: bool = False
+    dtype: str = "float32"
 
     def differences(self, other: "Record") -> list[str]:
         """What makes `other` another result. The device, tile size and versions only move the rounding."""
@@ -92,6 +99,7 @@ class Record(Struct, frozen=True, kw_only=True):
             "calibration": self.calibration and self.calibration[1],
             "stripes": self.stripes,
             "keep-grain": self.keep_grain,
+            "dtype": self.dtype,
             "seed": self.seed,
             "origin": self.origin,
             "format": (self.format_version, self.container),

@@ -8,6 +8,7 @@ from structnoise_infer import report
 from structnoise_infer.checks.windows import spread
 from structnoise_infer.model import Model
 from structnoise_infer.publishing import publishing
+from structnoise_infer.report.markup import PAGE
 from structnoise_infer.sampling import denoise_window
 from structnoise_infer.settings import Settings
 from structnoise_infer.tiling import Tile, whole
@@ -47,6 +48,6 @@ def write_report(examples: Examples, record: Record, model: Model, path: Path) -
             )
         ),
     )
-    with publishing(path) as partial:
+    with publishing(path, PAGE) as partial:
         partial.write_bytes(content)
     return concerns
