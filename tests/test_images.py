@@ -1,6 +1,7 @@
 """Axes, windows, arrays, fingerprints and the refusals that all formats share."""
 
 import hashlib
+import re
 import subprocess
 import sys
 import tracemalloc
@@ -143,11 +144,13 @@ def test_files_that_are_no_image(tmp_path):
     assert "supported format" in refusal(tmp_path / "notes.txt")
 
 
-@pytest.mark.parametrize("suffix", ["tif", "png", "nd2", "czi", "lif", "mrc", "dcm"])
+@pytest.mark.parametrize(
+    "suffix", ["tif", "png", "nd2", "czi", "lif", "mrc", "dcm", "h5", "npy", "npz", "nii", "nii.gz", "jpg"]
+)
 def test_text_under_an_image_name(tmp_path, suffix, capfd):
     path = tmp_path / f"text.{suffix}"
     path.write_text("words " * 500)
-    refusal(path)
+    assert not re.search("damaged|cut short", refusal(path))
     assert capfd.readouterr() == ("", "")
 
 

@@ -95,7 +95,14 @@ def test_a_new_axis_letter_keeps_only_steps_that_still_apply(path):
 
 @pytest.mark.parametrize(
     ("resolution", "unit", "scales"),
-    [(72, "inch", {}), (1, "inch", {}), (5, "none", {}), (20_000, "centimeter", {"Y": 0.5, "X": 0.5})],
+    [
+        (72, "inch", {}),
+        (64, "inch", {}),
+        (110, "inch", {}),
+        (1, "inch", {}),
+        (5, "none", {}),
+        (20_000, "centimeter", {"Y": 0.5, "X": 0.5}),
+    ],
 )
 def test_resolution_tags(path, resolution, unit, scales):
     tifffile.imwrite(path, ramp(5, 6), resolution=(resolution, resolution), resolutionunit=unit)
@@ -149,6 +156,8 @@ def test_a_palette_is_applied_unless_it_is_a_ramp(path):
     np.testing.assert_array_equal(load(path)[1], colours[:, indices])
     tifffile.imwrite(path, indices, colormap=np.sort(colours) * 257)
     np.testing.assert_array_equal(load(path)[1], indices)
+    tifffile.imwrite(path, indices, colormap=colours[[0, 0, 0]] * 257)
+    np.testing.assert_array_equal(load(path)[1], colours[0, indices])
 
 
 def ome_xml(body, uuid="urn:uuid:0"):
@@ -260,5 +269,5 @@ def test_complex_pixels(path):
 def test_a_damaged_strip_fails_when_read(path):
     tifffile.imwrite(path, ramp(60, 70), compression="zlib")
     path.write_bytes(path.read_bytes()[:-500] + bytes(500))
-    with open_images(path) as (image,), pytest.raises(InputError, match=r"scan\.tif: is damaged"):
+    with open_images(path) as (image,), pytest.raises(InputError, match=r"scan\.tif: cannot be decoded"):
         image.read(())

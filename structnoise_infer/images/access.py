@@ -1,11 +1,13 @@
-"""What the series of one open file share: a lock, a file handle and a cache of decoded blocks."""
+"""What the series of one open file share: a lock, a file handle, a cache and a scratch file."""
 
+import os
+import tempfile
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from structnoise_infer.arrays import Array
 from structnoise_infer.images.guard import RefusalError
@@ -26,6 +28,7 @@ class Access(ExitStack):
         self._blocks: OrderedDict[Hashable, Array] = OrderedDict()
         self._held = 0
         self._budget = 8 * 2**20
+        self._scratch: IO[bytes] | None = None
 
     def close(self) -> None:
         with self.lock:
@@ -39,17 +42,44 @@ class Access(ExitStack):
             self._handle[1].close()
             self._handle = None
 
-    def read_bytes(self, path: Path, offset: int, count: int) -> bytes:
-        """Plain reads: a memory map counts as resident, and kills the process if a share drops out."""
+    def read_bytes(self, path: Path | None, offset: int, count: int) -> bytes:
+        """Plain reads: a memory map counts as resident, and kills the process if a share drops out.
+
+        A `path` of None is the scratch file.
+        """
+        file = self._scratch_file() if path is None else self._file(path)
+        file.seek(offset)
+        data = file.read(count)
+        if len(data) < count:
+            raise RefusalError(f"{path.name if path else 'it'} was cut short while it was being read")
+        return data
+
+    def _file(self, path: Path) -> IO[bytes]:
         if not self._handle or self._handle[0] != path:
             # One handle at a time, since a data set can have more files than a process may open.
             self._close_handle()
             self._handle = path, path.open("rb")
-        self._handle[1].seek(offset)
-        data = self._handle[1].read(count)
-        if len(data) < count:
-            raise RefusalError(f"{path.name} was cut short while it was being read")
-        return data
+        return self._handle[1]
+
+    def _scratch_file(self) -> IO[bytes]:
+        if not self._scratch:
+            self._scratch = self.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+        return self._scratch
+
+    def spill(self, data: bytes) -> int:
+        """Append to the scratch file, which vanishes even if the process is killed. Returns the offset."""
+        try:
+            file = self._scratch_file()
+            offset, rest = file.seek(0, os.SEEK_END), memoryview(data)
+            while rest:
+                rest = rest[file.write(rest) :]
+        except OSError as error:
+            raise OSError(
+                error.errno,
+                f"it has to be unpacked in {tempfile.gettempdir()} ({error.strerror}); "
+                "set TMPDIR to a folder with room for its pixels",
+            ) from error
+        return offset
 
     def reserve(self, size: int) -> None:
         """Let the cache grow to `size` bytes."""

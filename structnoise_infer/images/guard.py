@@ -15,17 +15,15 @@ class RefusalError(Exception):
     """The reason why an image is refused. `guarded` puts the path in front."""
 
 
-def missing_planes(declared: int, held: int) -> RefusalError:
-    return RefusalError(
-        f"declares {declared:,} planes and holds {held:,}; the acquisition or the copy was cut short"
-    )
+COPY_AGAIN = "copy it again, or wait until it is written"
 
 
 _muted = ContextVar("muted", default=False)
 _warning_filters = threading.RLock()
+_PYDICOM_LOGS = ("pydicom", "pydicom.pixels.decoders.base")
 
 # A filter, unlike a level, leaves the host program's own use of these libraries as loud as it was.
-for _library in ("tifffile", "imagecodecs", "liffile", "nd2", "pydicom", "pydicom.pixels.decoders.base"):
+for _library in ("tifffile", "imagecodecs", "liffile", "nd2", "nibabel.global", *_PYDICOM_LOGS):
     logging.getLogger(_library).addFilter(lambda _: not _muted.get())
 
 
@@ -38,17 +36,18 @@ def guarded(path: Path | None) -> Iterator[None]:
     except StructnoiseError:
         raise
     except Exception as error:  # Parsers raise every kind of exception on damaged bytes.
-        raise InputError(f"{path or 'array'}: {' '.join(_reason(error).split())}") from error
+        raise InputError(f"{path or 'array'}: {' '.join(reason(error).split())}") from error
     finally:
         _muted.reset(token)
 
 
-def _reason(error: Exception) -> str:
+def reason(error: Exception) -> str:
     if isinstance(error, RefusalError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
         return f"cannot be read: {error.strerror}"
-    return f"is damaged, cut short or of an unsupported kind ({type(error).__name__}: {str(error)[:300]})"
+    # Whether the file or the library is at fault cannot be told from here.
+    return f"cannot be decoded ({type(error).__name__}: {str(error)[:300]})"
 
 
 @contextmanager

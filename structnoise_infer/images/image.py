@@ -9,6 +9,8 @@ import numpy as np
 
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.images.guard import guarded
+from structnoise_infer.images.metadata import Channel
+from structnoise_infer.images.request import Request
 from structnoise_infer.images.stored import Stored
 
 
@@ -26,6 +28,13 @@ class Image:
     `axes` is an ordered subset of "TCZYX" that ends in "YX". `scales` and `units` are keyed by axis
     letter and hold only what the file states. `dtype` is the source's. `saturation` is the highest
     value that its type or bit depth can hold, and None for floats.
+
+    Pixel n along an axis has its centre at `translation + n * scale`; a scale may be negative.
+    `channel_details` has an entry for each channel. `padding` is the lowest and highest value that the
+    file marks as lying outside the measurement. `declared_planes` is set if only part of them are read.
+
+    If the planes cut across the stored frames, as sinograms do, `as_recorded` is the same series frame by
+    frame. `request` opens the file again.
     """
 
     path: Path | None
@@ -36,9 +45,15 @@ class Image:
     dtype: np.dtype[Any]
     scales: dict[str, float]
     units: dict[str, str]
-    channel_names: tuple[str, ...]
+    translation: dict[str, float]
+    channel_details: tuple[Channel, ...] = field(repr=False)
     files: tuple[Path, ...] = field(repr=False)
     saturation: float | None
+    padding: tuple[float, float] | None
+    dataset: str | None
+    declared_planes: int | None
+    as_recorded: "Image | None" = field(repr=False)
+    request: Request | None = field(repr=False)
     _stored: Stored = field(repr=False)
     # The stored dimensions behind each axis. Only C can have two: channels, each with colour samples.
     _dimensions: tuple[tuple[int, ...], ...] = field(repr=False)
@@ -49,6 +64,17 @@ class Image:
     @property
     def channels(self) -> int:
         return self.shape[self.axes.index("C")] if "C" in self.axes else 1
+
+    @property
+    def channel_names(self) -> tuple[str, ...]:
+        """Empty unless there is a C axis and the file names a channel."""
+        names = tuple(channel.name for channel in self.channel_details)
+        return names if "C" in self.axes and any(names) else ()
+
+    @property
+    def rescaled(self) -> bool:
+        """Whether the file maps its stored numbers to other values, so that `dtype` is not theirs."""
+        return (self._stored.slope, self._stored.intercept) != (1, 0)
 
     def read(
         self, index: tuple[int, ...], rows: slice = slice(None), columns: slice = slice(None)

@@ -1,6 +1,7 @@
 """OME-Zarr 0.4 and 0.5: single images, bioformats2raw collections, plates and wells."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,10 @@ from zarr.storage import LocalStore
 
 from structnoise_infer.arrays import Array
 from structnoise_infer.images.access import Access
-from structnoise_infer.images.blocks import Blocks
+from structnoise_infer.images.blocks import Blocks, block_at
 from structnoise_infer.images.guard import RefusalError
-from structnoise_infer.images.stored import Stored, stated_steps
+from structnoise_infer.images.metadata import Channel, Step, number, positive, unit_name
+from structnoise_infer.images.stored import Stored
 
 _LETTER_BY_TYPE = {"time": "T", "channel": "C"}
 
@@ -82,32 +84,43 @@ def _image(access: Access, group: zarr.Group, multiscale: dict[str, Any], files:
     if len(axes) != array.ndim:
         raise RefusalError(f"names {len(axes)} axes for an array of shape {array.shape}")
 
-    scale = np.ones(array.ndim)
+    scale, shift = np.ones(array.ndim), np.zeros(array.ndim)
     for holder in (finest, multiscale):
         for transform in holder.get("coordinateTransformations") or ():
             if transform["type"] == "scale":
-                scale *= transform["scale"]
+                scale, shift = scale * transform["scale"], shift * transform["scale"]
+            elif transform["type"] == "translation":
+                shift = shift + transform["translation"]
     letters = "".join(_letter(axis) for axis in axes)
-    # The format demands a scale, so a bare 1 stands for "unknown".
-    stated = {
-        letter: (size, axis.get("unit"))
-        for letter, size, axis in zip(letters, scale.tolist(), axes, strict=True)
-        if letter in "TZYX" and (size != 1 or axis.get("unit"))
+    steps = {
+        letter: Step(size, unit_name(axis.get("unit")), number(start) or 0.0)
+        for letter, size, start, axis in zip(letters, map(number, scale), shift, axes, strict=True)
+        # The format demands a scale, so a bare 1 stands for "unknown".
+        if letter in "TZYX" and size and (size != 1 or start or axis.get("unit"))
     }
-    labels = tuple(entry.get("label") or "" for entry in (_ome(group).get("omero") or {}).get("channels", ()))
     chunks = array.chunks
 
     def decode(place: tuple[int, ...]) -> Array:
-        box = tuple(slice(at * size, (at + 1) * size) for at, size in zip(place, chunks, strict=True))
-        return np.asarray(array[box])
+        return np.asarray(array[block_at(place, chunks)])
 
     return Stored(
         Blocks(access, array.shape, array.dtype, chunks, decode),
         letters,
         files,
         name=f"{group.path} {multiscale.get('name') or ''}".strip(),
-        steps=stated_steps(**stated),
-        channel_names=labels if any(labels) else (),
+        steps=steps,
+        channels=tuple(map(_channel, (_ome(group).get("omero") or {}).get("channels", ()))),
+    )
+
+
+def _channel(entry: dict[str, Any]) -> Channel:
+    colour = re.fullmatch("#?([0-9A-F]{6})", str(entry.get("color")).upper())
+    return Channel(
+        str(entry.get("label") or ""),
+        colour[1] if colour else None,
+        positive(entry.get("excitationWave")),
+        positive(entry.get("emissionWave")),
+        entry.get("inverted") is True,
     )
 
 

@@ -8,9 +8,11 @@ import imagecodecs
 from structnoise_infer.images.access import Access
 from structnoise_infer.images.guard import RefusalError
 from structnoise_infer.images.limits import check_block, check_size
+from structnoise_infer.images.pictures import picture
 from structnoise_infer.images.stored import Stored
 
 _SAMPLES_BY_COLOUR_TYPE = {0: 1, 2: 3, 3: 4, 4: 2, 6: 4}
+_PALETTE = 3
 
 
 def read(path: Path, access: Access) -> list[Stored]:
@@ -24,5 +26,4 @@ def read(path: Path, access: Access) -> list[Stored]:
     check_block((height, width, _SAMPLES_BY_COLOUR_TYPE[colour_type]), max(1, bits // 8))
     if b"\0\0\0\x08acTL" in data[: data.find(b"IDAT")]:
         raise RefusalError("is an animated PNG; save its frames as a TIFF stack")
-    pixels = imagecodecs.png_decode(data)
-    return [Stored(pixels, "YXS"[: pixels.ndim], (path,))]
+    return [picture(path, imagecodecs.png_decode(data), from_palette=colour_type == _PALETTE)]

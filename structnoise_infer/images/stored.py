@@ -1,6 +1,5 @@
 """What each format's reader hands over: pixels and metadata in the file's own axis order."""
 
-import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -8,32 +7,9 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from structnoise_infer.arrays import Array
+from structnoise_infer.images.metadata import Channel, Step
 
 Box: TypeAlias = tuple[slice, ...]
-
-_UNIT_SPELLINGS = {
-    "angstrom": "å a\u030a",
-    "picometer": "pm",
-    "nanometer": "nm",
-    "micrometer": "um µm \u03bcm \\u00b5m micron",
-    "millimeter": "mm",
-    "centimeter": "cm",
-    "meter": "m",
-    "kilometer": "km",
-    "inch": "in inches",
-    "nanosecond": "ns",
-    "microsecond": "us µs \u03bcs \\u00b5s usec",
-    "millisecond": "ms msec",
-    "second": "s sec",
-    "minute": "min",
-    "hour": "h hr",
-    "day": "d",
-}
-_UNITS = {
-    spelling: name
-    for name, short in _UNIT_SPELLINGS.items()
-    for spelling in (name, f"{name}s", name.replace("meter", "metre"), *short.split())
-} | {"microns": "micrometer"}
 
 
 class Pixels(Protocol):
@@ -48,11 +24,11 @@ class Pixels(Protocol):
     def __getitem__(self, box: Box, /) -> Array: ...
 
 
-class Step(NamedTuple):
-    """The distance between neighbours along an axis. The unit is its OME-Zarr name."""
+class Shortfall(NamedTuple):
+    """Why an array is not whole. `held` spans its leading dimensions, and is true for the planes it has."""
 
-    size: float
-    unit: str | None
+    reason: str
+    held: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,20 +44,19 @@ class Stored:
     files: tuple[Path, ...] = ()
     name: str = ""
     steps: dict[str, Step] = field(default_factory=dict)
-    channel_names: tuple[str, ...] = ()
+    channels: tuple[Channel, ...] = ()
     bits: int | None = None
     # The file's own map from stored numbers to values, such as Hounsfield units.
     slope: float = 1.0
     intercept: float = 0.0
+    # The lowest and highest stored number that marks a pixel as lying outside the measurement.
+    padding: tuple[float, float] | None = None
+    shortfall: Shortfall | None = None
+    # Its name in a file that holds arrays by name.
+    dataset: str | None = None
 
 
-def stated_steps(**stated: tuple[float | str | None, str | None]) -> dict[str, Step]:
-    """Steps from (size, unit) by axis letter, without the blanks and zeros that stand for 'unknown'.
-
-    Twelve digits are kept, so that 1.08e-7 m does not become 0.10799999999999998 µm.
-    """
-    return {
-        axis: Step(float(f"{float(size):.12g}"), _UNITS.get((unit or "").strip().lower()))
-        for axis, (size, unit) in stated.items()
-        if size and 0 < float(size) < math.inf
-    }
+def plane_letters(shape: tuple[int, ...]) -> str:
+    """The axes of an unlabelled array. A last axis of 3 or 4, after two longer ones, is colour."""
+    colour = len(shape) in (3, 4) and shape[-1] in (3, 4) and min(shape[-3:-1]) > 4
+    return ("YXS" if colour else "YX").rjust(len(shape), "Q")

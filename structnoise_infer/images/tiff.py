@@ -2,55 +2,124 @@
 
 import json
 import math
+import struct
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-import numpy as np
-from tifffile import PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
+from tifffile import TiffFile, TiffFileError, TiffPage, TiffPageSeries
 
 from structnoise_infer.images.access import Access
-from structnoise_infer.images.guard import RefusalError, missing_planes
+from structnoise_infer.images.guard import COPY_AGAIN, RefusalError
 from structnoise_infer.images.limits import check_size
-from structnoise_infer.images.ome_xml import Ome, check_declared, read_ome
+from structnoise_infer.images.ome_xml import Ome, check_declared, images_with_pixels, missing_member, read_ome
+from structnoise_infer.images.prairie import with_prairie
+from structnoise_infer.images.scanimage import read_scanimage
+from structnoise_infer.images.shortfall import flawed
 from structnoise_infer.images.stored import Stored
-from structnoise_infer.images.tiff_damage import check_closed, check_whole
+from structnoise_infer.images.tiff_damage import broken_list, check_closed, check_first_page, page_count
 from structnoise_infer.images.tiff_metadata import with_imagej, with_lsm, with_ome, with_resolution
-from structnoise_infer.images.tiff_pixels import Location, in_colour, locate, page_pixels
+from structnoise_infer.images.tiff_pixels import Location, locate, page_array
 
 # Files whose metadata tells tifffile how their pages are arranged.
-_DIALECTS = {"ome", "imagej", "lsm", "mmstack", "ndtiff", "fluoview", "stk", "sis", "scanimage", "nih"}
+_DIALECTS = {"ome", "imagej", "lsm", "mmstack", "ndtiff", "fluoview", "stk", "sis", "nih"}
 _DIALECTS |= {"svs", "scn", "qpi", "ndpi", "bif", "avs", "eer", "philips", "mdgel"}
 _SLIDE_PREVIEWS = ("Thumbnail", "Label", "Macro")
 
 
 def read(path: Path, access: Access) -> list[Stored]:
-    with TiffFile(path, is_lsm=False, is_scanimage=False) as tiff:
-        if not len(tiff.pages):
-            check_whole(tiff)
+    with _open(path) as tiff:
+        check_first_page(tiff)
         first = tiff.pages.first
         check_size(first.samplesperpixel, first.imagelength, first.imagewidth)
         # Fiji keeps the LSM tag of a file that it converts, but not the thumbnail after every plane.
         is_lsm = first.is_lsm and tiff.pages.is_multipage and tiff.pages.get(1).aspage().is_reduced
         ome = read_ome(path, tiff.ome_metadata)
-        if not (ome or is_lsm or first.is_scanimage):
+        if first.is_scanimage and not (ome or tiff.is_imagej):
+            return [read_scanimage(tiff, path, access)]
+        if not (ome or is_lsm):
             return _arrays(tiff, path, access, None)
 
     if ome:
         check_declared(ome)
     entry, xml = (ome.entry, ome.xml) if ome else (path, None)
-    with TiffFile(entry, omexml=xml, is_lsm=is_lsm, is_mmstack=False if ome else None) as tiff:
+    with TiffFile(
+        entry, omexml=xml, is_lsm=is_lsm, is_scanimage=False, is_mmstack=False if ome else None
+    ) as tiff:
+        check_first_page(tiff)
         return _arrays(tiff, entry, access, ome)
 
 
+def _open(path: Path) -> TiffFile:
+    try:
+        return TiffFile(path, is_lsm=False, is_scanimage=False)
+    except (struct.error, TiffFileError) as error:
+        # With these tifffile reports a header or a first directory that the file ends in.
+        if isinstance(error, struct.error) or "corrupted" in str(error):
+            raise RefusalError(f"is cut short or damaged in its first page; {COPY_AGAIN}") from error
+        raise
+
+
 def _arrays(tiff: TiffFile, path: Path, access: Access, ome: Ome | None) -> list[Stored]:
-    check_whole(tiff)
-    described = any(getattr(tiff, f"is_{dialect}") for dialect in _DIALECTS)
-    arrays = [] if described else _plain_stacks(tiff, path, access)
-    arrays = arrays or list(_described_series(tiff, access, ome))
+    flaw = broken_list(tiff) or (ome and _missing_from_set(ome))
+    try:
+        described = any(getattr(tiff, f"is_{dialect}") for dialect in _DIALECTS)
+        arrays = _unfinished_stack(tiff, path, access, broken=bool(flaw)) if not ome else []
+        arrays = arrays or ([] if described else _plain_stacks(tiff, path, access))
+        arrays = arrays or list(_described_series(tiff, access, ome))
+    except Exception as error:
+        if flaw:  # Whatever went wrong, this is its cause.
+            raise RefusalError(flaw) from error
+        raise
+    if flaw:
+        return [flawed(stored, flaw) for stored in arrays]
     check_closed(tiff, math.prod(arrays[0].pixels.shape) // tiff.pages.first.size if arrays else 1)
     return arrays
+
+
+def _missing_from_set(ome: Ome) -> str | None:
+    if absent := [file for file in ome.files if not file.is_file()]:
+        return missing_member(absent[0])
+    held = len(images_with_pixels(ome))
+    return (
+        f"declares {len(ome.images)} images and holds the pixels of {held}"
+        if held < len(ome.images)
+        else None
+    )
+
+
+def _unfinished_stack(tiff: TiffFile, path: Path, access: Access, *, broken: bool) -> list[Stored]:
+    """The stack that ImageJ or tifffile declared, if pages are missing. tifffile would drop its shape."""
+    first, imagej, held = tiff.pages.first, tiff.imagej_metadata, page_count(tiff)
+    if imagej and (broken or any(series.kind == "generic" for series in tiff.series)):
+        sizes = {
+            axis: imagej.get(key, 1)
+            for axis, key in zip("TZC", ("frames", "slices", "channels"), strict=True)
+        }
+        sizes = {axis: size for axis, size in sizes.items() if size > 1} or {"Q": imagej.get("images", 1)}
+        shape, axes, run = (*sizes.values(), *first.shape), "".join(sizes) + first.axes, broken or held == 1
+    elif (first.shaped_description or "").startswith("{") and not imagej:
+        metadata = json.loads(first.shaped_description or "")
+        shape, run = tuple(metadata["shape"]), broken or metadata.get("truncated", False)
+        axes = metadata.get("axes", first.axes.rjust(len(shape), "Q"))
+        if math.prod(shape) <= held * first.size or (metadata.get("truncated") and held > 1):
+            return []
+    else:
+        return []
+    # Both may write all the pixels first, and the directories of the later pages last.
+    run = run and (held == 1 or _follows(tiff.pages.get(1).aspage(), first))
+    count = 1 if run else min(held, math.prod(shape) // first.size)
+    pages = [tiff.pages.get(number, cache=False).aspage() for number in range(count)]
+    found = [locate(page, path) if page.hash == first.hash else None for page in pages]
+    stored = page_array(access, shape, axes, first, found, palette=not imagej, run=run)
+    if not stored.shortfall and not broken:
+        return []
+    return [with_imagej(stored, first, imagej) if imagej else with_resolution(stored, first)]
+
+
+def _follows(page: TiffPage, before: TiffPage) -> bool:
+    return page.is_final and page.dataoffsets[0] == before.dataoffsets[0] + before.nbytes
 
 
 def _plain_stacks(tiff: TiffFile, path: Path, access: Access) -> list[Stored]:
@@ -61,7 +130,7 @@ def _plain_stacks(tiff: TiffFile, path: Path, access: Access) -> list[Stored]:
     if tiff.is_shaped and not tiff.pages.is_multipage:
         return []
     stacks: dict[int, tuple[TiffPage, list[Location]]] = {}
-    for number in range(len(tiff.pages)):
+    for number in range(page_count(tiff)):
         page = tiff.pages.get(number, cache=False).aspage()
         if number and page.is_reduced:
             continue
@@ -72,7 +141,7 @@ def _plain_stacks(tiff: TiffFile, path: Path, access: Access) -> list[Stored]:
     for layout, pages in stacks.values():
         stack = len(pages) > 1
         shape, axes = (len(pages),) * stack + layout.shape, "Q" * stack + layout.axes
-        arrays.append(with_resolution(_stored(access, shape, axes, layout, pages, palette=True), layout))
+        arrays.append(with_resolution(page_array(access, shape, axes, layout, pages, palette=True), layout))
     return arrays
 
 
@@ -86,7 +155,8 @@ def _stands_alone(page: TiffPage) -> bool:
 
 
 def _described_series(tiff: TiffFile, access: Access, ome: Ome | None) -> Iterator[Stored]:
-    _check_arrangement(tiff, ome)
+    images = images_with_pixels(ome) if ome else []
+    _check_arrangement(tiff, len(images) if ome else None)
     for number, series in enumerate(tiff.series):
         layout = series.keyframe
         if number and not ome and (layout.is_reduced or series.name in _SLIDE_PREVIEWS):
@@ -94,10 +164,19 @@ def _described_series(tiff: TiffFile, access: Access, ome: Ome | None) -> Iterat
         if series.transform:
             raise RefusalError(f"stores its values in the {series.kind} encoding; save it as a plain TIFF")
         palette = series.kind not in ("ome", "imagej", "lsm")
-        stored = _stored(access, series.shape, _axes(series), layout, _pages(series), palette=palette)
-        stored = replace(stored, name=series.name, files=ome.files if ome else stored.files)
+        stored = page_array(
+            access,
+            series.shape,
+            _axes(series),
+            layout,
+            _pages(series),
+            palette=palette,
+            run=_is_one_run(series),
+        )
+        stored = replace(stored, name=series.name)
         if ome:
-            yield with_ome(stored, ome.images[number])
+            stored = replace(stored, files=tuple(file for file in ome.files if file.is_file()))
+            yield with_prairie(with_ome(stored, images[number]), ome.entry)
         elif series.kind == "lsm":
             yield with_lsm(stored, tiff.lsm_metadata or {})
         elif series.kind == "imagej":
@@ -106,13 +185,13 @@ def _described_series(tiff: TiffFile, access: Access, ome: Ome | None) -> Iterat
             yield with_resolution(stored, layout)
 
 
-def _check_arrangement(tiff: TiffFile, ome: Ome | None) -> None:
+def _check_arrangement(tiff: TiffFile, ome_images: int | None) -> None:
     """Where metadata and pages disagree, tifffile ignores one of them and goes on."""
     kinds = [series.kind for series in tiff.series]
-    if ome and (kinds.count("ome") != len(ome.images) or not ome.images):
-        raise RefusalError(f"declares {len(ome.images)} images and holds the pixels of {kinds.count('ome')}")
+    if ome_images is not None and (kinds.count("ome") != ome_images or not ome_images):
+        raise RefusalError(f"declares {ome_images} images and holds the pixels of {kinds.count('ome')}")
     if tiff.is_imagej and "generic" in kinds:
-        raise missing_planes((tiff.imagej_metadata or {}).get("images", 1), len(tiff.pages))
+        raise RefusalError("has pages that its ImageJ description does not fit; save it again")
     if not set(kinds) <= {"ome", "imagej", "shaped"}:
         return
     used: set[int] = set()
@@ -138,18 +217,14 @@ def _is_one_run(series: TiffPageSeries) -> bool:
     return series.kind in ("imagej", "shaped", "stk") and series.dataoffset is not None
 
 
-def _pages(series: TiffPageSeries) -> list[Location]:
+def _pages(series: TiffPageSeries) -> list[Location | None]:
     layout = series.keyframe
-    declared = series.size // layout.size
-    if series.kind == "shaped":
-        held = len(layout.parent.pages) - layout.index
-        if held < declared and '"truncated": true' not in layout.description:
-            raise missing_planes(declared, held)
-    pages = [layout] if _is_one_run(series) else [page for page in series if page is not None]
-    if len(pages) < declared and not _is_one_run(series):
-        raise missing_planes(declared, len(pages))
+    declared, held = series.size // layout.size, len(layout.parent.pages) - layout.index
+    if series.kind == "shaped" and held < declared and '"truncated": true' not in layout.description:
+        raise RefusalError(f"declares {declared:,} planes in its last series and holds {held:,}")
     path_of = cache(Path)  # One object for all the pages of a file.
-    return [locate(page, path_of(page.parent.filehandle.path)) for page in pages]
+    pages = [layout] if _is_one_run(series) else series
+    return [None if page is None else locate(page, path_of(page.parent.filehandle.path)) for page in pages]
 
 
 def _axes(series: TiffPageSeries) -> str:
@@ -158,22 +233,3 @@ def _axes(series: TiffPageSeries) -> str:
         # Given a stack of three or four planes and no hint, tifffile marks it as planar RGB.
         return axes.replace("SYX", "QYX")
     return axes
-
-
-def _stored(
-    access: Access,
-    shape: tuple[int, ...],
-    axes: str,
-    layout: TiffPage,
-    pages: list[Location],
-    *,
-    palette: bool,
-) -> Stored:
-    """With `palette`, a colour table that is no ramp is applied: its indices then measure nothing."""
-    pixels = page_pixels(access, shape, layout, pages)
-    files = tuple(dict.fromkeys(page.path for page in pages))
-    if palette and layout.photometric == PHOTOMETRIC.PALETTE and layout.colormap is not None:
-        rises = np.diff(layout.colormap.astype(np.int32))
-        if not ((rises >= 0).all() or (rises <= 0).all()):
-            return Stored(in_colour(pixels, layout.colormap), axes + "S", files)
-    return Stored(pixels, axes, files, bits=int(np.max(layout.bitspersample)))

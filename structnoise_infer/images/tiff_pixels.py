@@ -2,16 +2,21 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from tifffile import TiffFrame, TiffPage
+from tifffile import PHOTOMETRIC, TiffFrame, TiffPage
 
 from structnoise_infer.arrays import Array
 from structnoise_infer.images.access import Access
-from structnoise_infer.images.blocks import Blocks, check_length, flat_index, uncompressed
-from structnoise_infer.images.guard import RefusalError, missing_planes
+from structnoise_infer.images.blocks import Blocks, flat_index, uncompressed
+from structnoise_infer.images.guard import RefusalError
+from structnoise_infer.images.limits import check_size
+from structnoise_infer.images.metadata import rgb_channels
+from structnoise_infer.images.shortfall import cut_short, first_planes, missing_planes
+from structnoise_infer.images.stored import Shortfall, Stored
 
 
 class Location(NamedTuple):
@@ -40,28 +45,81 @@ def locate(page: TiffPage | TiffFrame, path: Path) -> Location:
     return Location(path, offsets, counts, page.jpegtables)
 
 
-def page_pixels(
-    access: Access, shape: tuple[int, ...], layout: TiffPage, pages: Sequence[Location]
-) -> Blocks:
-    """`pages`, all laid out like `layout`, as one array. A lone page may be followed by raw planes."""
+def page_array(
+    access: Access,
+    shape: tuple[int, ...],
+    axes: str,
+    layout: TiffPage,
+    pages: Sequence[Location | None],
+    *,
+    palette: bool,
+    run: bool = False,
+) -> Stored:
+    """Pages that are all laid out like `layout`, as one array. With `run`, raw planes follow a lone page.
+
+    With `palette`, a colour table that is no ramp is applied: its indices then measure nothing.
+    """
+    pixels, shortfall = _pixels(access, shape, layout, pages, run)
+    files = tuple(dict.fromkeys(page.path for page in pages if page))
+    table = layout.colormap if palette and layout.photometric == PHOTOMETRIC.PALETTE else None
+    if table is not None and not _is_ramp(table, layout):
+        pixels = _through_palette(pixels, table)
+        if len(pixels.shape) == len(shape):
+            return Stored(pixels, axes, files, shortfall=shortfall)
+        return Stored(pixels, axes + "S", files, channels=rgb_channels(3), shortfall=shortfall)
+    is_rgb = layout.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and "S" in axes
+    channels = rgb_channels(layout.samplesperpixel) if is_rgb else ()
+    return Stored(
+        pixels, axes, files, channels=channels, bits=int(np.max(layout.bitspersample)), shortfall=shortfall
+    )
+
+
+def _is_ramp(table: Array, layout: TiffPage) -> bool:
+    grey = (table == table[0]).all(axis=0)
+    # A Zeiss SEM gives a few entries of its grey ramp to the colours of annotations.
+    rises = np.diff((table[:, grey] if layout.is_sem and grey.mean() > 0.5 else table).astype(np.int32))
+    return bool((rises >= 0).all() or (rises <= 0).all())
+
+
+def _pixels(
+    access: Access, shape: tuple[int, ...], layout: TiffPage, found: Sequence[Location | None], run: bool
+) -> tuple[Blocks, Shortfall | None]:
     if layout.dtype is None:
         raise RefusalError(f"has an unsupported pixel type of {layout.bitspersample} bits")
-    raw = layout.is_final and all(len(page.offsets) == 1 for page in pages)
+    first = next(page for page in found if page)
     declared = math.prod(shape) // layout.size
-    if declared != len(pages) and not (raw and len(pages) == 1):
-        raise missing_planes(declared, len(pages))
-
-    ends: dict[Path, int] = {}
-    for page in pages:
-        counts = page.counts * (declared // len(pages))
-        ends[page.path] = max(ends.get(page.path, 0), int((page.offsets + counts).max()))
-    for path, end in ends.items():
-        check_length(path, end)
+    check_size(declared, layout.imagelength, layout.imagewidth)
+    grid = next((shape[:n] for n in range(len(shape)) if math.prod(shape[:n]) == declared), None)
+    if grid is None:
+        raise RefusalError(f"declares shape {shape}, which pages of shape {layout.shape} cannot make up")
+    raw = layout.is_final and all(len(page.offsets) == 1 for page in found if page)
+    if run and raw:
+        start, pages = int(first.offsets[0]), [first]
+        held = first_planes(grid, (first.path.stat().st_size - start) // layout.nbytes)
+        reason = cut_short(first.path, start + declared * layout.nbytes)
+        shortfall = Shortfall(reason, held) if reason else None
+    else:
+        found = [*found, *[None] * (declared - len(found))]
+        shortfall = _shortfall(found, grid)
+        # Missing pages are refused or cropped off, so what stands in for them is never read.
+        pages = [page or first for page in found]
 
     if raw:
         dtype = layout.dtype.newbyteorder(layout.parent.byteorder)
-        return uncompressed(access, shape, dtype, [(page.path, int(page.offsets[0])) for page in pages])
-    return _segmented(access, shape, layout.dtype, layout, pages)
+        runs = [(page.path, int(page.offsets[0])) for page in pages]
+        return uncompressed(access, shape, dtype, runs), shortfall
+    return _segmented(access, shape, layout.dtype, layout, pages), shortfall
+
+
+def _shortfall(pages: Sequence[Location | None], grid: tuple[int, ...]) -> Shortfall | None:
+    size_of = cache(lambda path: path.stat().st_size)
+    held, reason = np.zeros(len(pages), bool), None
+    for number, page in enumerate(pages):
+        if page:
+            end = int((page.offsets + page.counts).max())
+            held[number] = end <= size_of(page.path)
+            reason = reason if held[number] else cut_short(page.path, end)
+    return Shortfall(reason, held.reshape(grid)) if reason else missing_planes(held.reshape(grid))
 
 
 def _segmented(
@@ -96,14 +154,16 @@ def _segmented(
     return Blocks(access, shape, dtype, block, decode)
 
 
-def in_colour(indices: Blocks, colormap: Array) -> Blocks:
-    """Palette indices as RGB, along a new last axis."""
+def _through_palette(indices: Blocks, colormap: Array) -> Blocks:
+    """Palette indices as RGB along a new last axis, or as one grey value if the palette has no colour."""
     # TIFF asks for 16-bit entries, but some writers store 8-bit ones.
-    colours = (colormap >> 8 if colormap.max() > 255 else colormap).astype(np.uint8).T
+    table = (colormap >> 8 if colormap.max() > 255 else colormap).astype(np.uint8).T
+    if (table == table[:, :1]).all():
+        table = table[:, 0]
     return Blocks(
         indices.access,
-        (*indices.shape, 3),
-        colours.dtype,
-        (*indices.block, 3),
-        lambda place: colours.take(indices.decode(place[:-1]), axis=0),
+        indices.shape + table.shape[1:],
+        table.dtype,
+        indices.block + table.shape[1:],
+        lambda place: table.take(indices.decode(place[: len(indices.shape)]), axis=0),
     )

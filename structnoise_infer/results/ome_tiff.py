@@ -13,6 +13,8 @@ from tifffile import TiffWriter
 
 from structnoise_infer.arrays import Array
 from structnoise_infer.images import Image
+from structnoise_infer.images.metadata import Channel
+from structnoise_infer.paths import printable
 from structnoise_infer.results.layout import Layout
 from structnoise_infer.results.record import KEY, Record
 from structnoise_infer.results.store import Store
@@ -96,11 +98,39 @@ def _metadata(group: str, image: Image, record: Record) -> dict[str, Any]:
         symbol = _SYMBOLS.get(image.units.get(axis, ""))
         if axis != "T":
             # Without a unit, OME would assume micrometres.
-            metadata |= {f"PhysicalSize{axis}": step, f"PhysicalSize{axis}Unit": symbol or "reference frame"}
+            metadata |= {
+                f"PhysicalSize{axis}": abs(step),
+                f"PhysicalSize{axis}Unit": symbol or "reference frame",
+            }
         elif symbol:
-            metadata |= {"TimeIncrement": step, "TimeIncrementUnit": symbol}
-    if image.channel_names:
-        metadata["Channel"] = {"Name": [channel.name for channel in record.channels]}
+            metadata |= {"TimeIncrement": abs(step), "TimeIncrementUnit": symbol}
+    metadata["Channel"] = [_channel(image.channel_details[channel.index]) for channel in record.channels]
+    metadata["Plane"] = _positions(image, record)
     if not group:
         metadata["MapAnnotation"] = {KEY: json.dumps(msgspec.to_builtins(record))}
     return metadata
+
+
+def _channel(details: Channel) -> dict[str, Any]:
+    """OME's colour is RGBA as a signed 32-bit number, and its wavelengths are in nanometres by default."""
+    stated = {
+        "Name": printable(details.name),
+        "Color": details.colour and int.from_bytes(bytes.fromhex(f"{details.colour}FF"), signed=True),
+        "ExcitationWavelength": details.excitation,
+        "EmissionWavelength": details.emission,
+    }
+    return {key: value for key, value in stated.items() if value}
+
+
+def _positions(image: Image, record: Record) -> dict[str, list[Any]]:
+    """For each plane. OME-TIFF has no negative steps, so a mirrored axis gets no position."""
+    sizes = dict(zip(image.axes[:-2], image.shape, strict=False))
+    grid = [len(record.channels) if axis == "C" else length for axis, length in sizes.items()]
+    positions: dict[str, list[Any]] = {}
+    for axis, start in image.translation.items():
+        if axis != "T" and image.scales[axis] > 0:
+            depths = np.indices(grid)[image.axes.index("Z")].ravel() if axis == "Z" else np.zeros(prod(grid))
+            symbol = _SYMBOLS.get(image.units.get(axis, ""), "reference frame")
+            positions[f"Position{axis}"] = (start + image.scales[axis] * depths).tolist()
+            positions[f"Position{axis}Unit"] = [symbol] * prod(grid)
+    return positions
