@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from structnoise_infer.ownership import FileKind
@@ -29,10 +30,11 @@ def seal_of(pixels: bytes) -> str:
 def _is_unedited(path: Path) -> bool:
     from PIL import Image
 
-    if not is_own_picture(path):
-        return False
-    with Image.open(path) as picture:
-        return bool(picture.info.get(SEAL) == seal_of(picture.tobytes()))
+    if is_own_picture(path):
+        # Pillow raises SyntaxError for a broken chunk.
+        with suppress(OSError, SyntaxError), Image.open(path) as picture:
+            return bool(picture.info.get(SEAL) == seal_of(picture.tobytes()))
+    return False
 
 
 PICTURE = FileKind("a picture", _is_unedited)

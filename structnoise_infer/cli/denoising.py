@@ -58,7 +58,7 @@ AllowMismatch = Annotated[
     bool, typer.Option("--allow-mismatch", help="Write a result, marked, even if the fit check fails.")
 ]
 Overwrite = Annotated[
-    bool, typer.Option("--overwrite", help="Replace results of another input, model or settings.")
+    bool, typer.Option("--overwrite", help="Replace a damaged result, or one of another input or settings.")
 ]
 Threads = Annotated[
     int, typer.Option(min=0, max=1024, metavar="N", help="CPU cores to compute on; 0 takes all.")

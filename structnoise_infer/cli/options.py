@@ -25,4 +25,4 @@ Origin = Annotated[
 ]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Seeds every random draw.")]
 Json = Annotated[bool, typer.Option("--json", help="Write the outcome to stdout as JSON.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what structnoise wrote there earlier.")]

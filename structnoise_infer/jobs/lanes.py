@@ -21,7 +21,7 @@ from structnoise_infer.jobs.threads import Halt, outcome_of
 from structnoise_infer.jobs.worker import Crew, Worker
 from structnoise_infer.marks import PICTURE
 from structnoise_infer.publishing import reserve
-from structnoise_infer.results.preview import has_preview, preview_path, write_preview
+from structnoise_infer.results.preview import preview_path, write_preview
 
 # Each lane holds up to three files open, of the 256 that macOS allows.
 _MAX_LANES = 64
@@ -152,7 +152,7 @@ class _Lanes:
                 reserve(preview_path(target), PICTURE)
             record, new = denoise_series(self._job, lane, image, target, unchanged)
             # A picture of the result that was replaced must not pass for this one's.
-            wanted = self._job.preview or (new and has_preview(target))
+            wanted = self._job.preview or (new and PICTURE.is_own(preview_path(target)))
             preview = write_preview(image, target, record) if wanted else None
         except StructnoiseError as error:
             return Outcome.failure(path, image.series, error)

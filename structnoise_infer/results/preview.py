@@ -1,7 +1,7 @@
 """One picture of a finished result: the input, the result, what was removed, and the sd."""
 
 import re
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -18,12 +18,6 @@ _SIDE, _CHANNELS = 1024, 4
 
 def preview_path(result: Path) -> Path:
     return result.with_name(re.sub(r"(?i)(\.ome)?\.\w+\Z", "", result.name) + ".preview.png")
-
-
-def has_preview(result: Path) -> bool:
-    with suppress(OSError):
-        return PICTURE.is_own(preview_path(result))
-    return False
 
 
 def write_preview(image: Image, result: Path, record: Record) -> Path:
