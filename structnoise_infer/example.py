@@ -4,14 +4,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from structnoise_infer.adaptive.periodograms import Periodograms, describe
+from structnoise_infer.adaptive.periodograms import GRID, Periodograms, describe
 from structnoise_infer.adaptive.survey import survey
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.bundle import EXAMPLE, NOISE, READER
 from structnoise_infer.errors import ModelError
 from structnoise_infer.manifest import Normalisation
 from structnoise_infer.model import Model
-from structnoise_infer.sampling import denoise_window, sample_window
+from structnoise_infer.sampling import Draws, decoder_of, denoise_window
 from structnoise_infer.settings import Settings
 from structnoise_infer.synthetic import scmos_noise, tissue
 from structnoise_infer.tiling import Tile, whole
@@ -21,6 +21,7 @@ TOLERANCE = 0.01
 
 # Odd sides are a multiple of no stride, so the padding is replayed too.
 _SHAPE = (37, 51)
+_MIDDLE = slice(GRID // 2 - 8, GRID // 2 + 8)
 _SETTINGS = Settings(samples=4, seed=1)
 
 
@@ -69,7 +70,9 @@ def replay_example(model: Model) -> float:
 def _readings(model: Model, image: Float32) -> dict[str, Float32]:
     if not model.manifest.subtracts:
         return {"shares": np.exp(model.read(describe(Periodograms.of([image]), None)[0])["log_shares"][0])}
-    return model.read(survey(image[None], None, "auto").features)
+    found = model.read(survey(image[None], None, "auto").features)
+    # The kernels are large, and their middles show any fault.
+    return found | {"kernels": found["kernels"][..., _MIDDLE, _MIDDLE]}
 
 
 def _outputs(model: Model, inputs: Mapping[str, Array]) -> dict[str, Float32]:
@@ -85,7 +88,7 @@ def _outputs(model: Model, inputs: Mapping[str, Array]) -> dict[str, Float32]:
             "mean": sampled.mean,
             "sd": np.sqrt(sampled.variance),
             # A blend may give the decoder next to no weight, so one raw sample is compared as well.
-            "deviation": sample_window(model, image, tile, 0, Settings(samples=1))[1].total,
+            "deviation": decoder_of(model, image, tile)(Draws(0, 0, range(1)))[1].total,
         }
     if NOISE in model.bundle.files:
         scores = model.score_noise(inputs["noise"])

@@ -8,10 +8,10 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from structnoise_infer.arrays import Float32
+from structnoise_infer.error_field import ErrorField
 from structnoise_infer.errors import ModelError
 
 FORMAT_VERSION = 2
-"""Only the general model needs format 2. Others are written in format 1, which every release reads."""
 
 Positive = Annotated[float, Meta(gt=0)]
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -75,12 +75,17 @@ class Geometry(Struct, frozen=True):
     pixel_bytes: Annotated[int, Meta(ge=1, le=2**14)] = 192
 
 
-class Blend(Struct, frozen=True):
-    """How the ladder's samples and the one-pass estimate make a result: see `moments.combine`."""
+class Blend(Struct, frozen=True, omit_defaults=True):
+    """How the ladder's samples and the one-pass estimate make a result: see `moments`.
+
+    With `plain` the result is the ladder's samples and their moments, as in the published HDN.
+    """
 
     mean_weight: Share
     variance_weight: Share
     spread_gain: Annotated[float, Meta(ge=0)]
+    field: ErrorField | None = None
+    plain: bool = False
 
 
 class Training(Struct, frozen=True):
@@ -121,7 +126,7 @@ class Training(Struct, frozen=True):
 class Manifest(Struct, frozen=True, kw_only=True):
     """A model with no posterior has no `blend`. One with a `kspace_decay` completes undersampled planes."""
 
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION
     created_with: dict[str, str]
     normalisation: Normalisation
     geometry: Geometry

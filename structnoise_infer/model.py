@@ -93,6 +93,8 @@ class Model:
             replace(self.manifest, normalisation=found.normalisation),
             False,
         )
+        if found.error_field and (blend := self.manifest.blend):
+            model.manifest = replace(model.manifest, blend=replace(blend, field=found.error_field))
         model.guide, model.turned, model.screen = found.guide, found.turned, found.screen
         model.pattern, model.noise_variance = found.pattern, float(found.noise_spectrum.mean(dtype=float))
         if found.spectra is not None:

@@ -1,14 +1,18 @@
-"""The mean and variance of a result, from the one-pass estimate and the moments of K ladder samples."""
+"""A result's mean, variance and samples, from the one-pass estimate and the ladder's draws."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from structnoise_infer.arrays import Float32
 from structnoise_infer.manifest import Blend
+from structnoise_infer.tiling import Box
 
 # Moments of few samples are noisy: at this many degrees of freedom they get half of their full weight.
 _HALF_WEIGHT = 8
+GROUP = 16
+"""Draws are standardised in fixed groups of this many, so that a sample does not depend on K."""
 SQUARE = 4
 """The decoder spreads each square of this side over channels, and sums it in that form."""
 
@@ -47,14 +51,33 @@ class Sums:
 
 
 def combine(one_pass: Estimate, sums: Sums, blend: Blend) -> Estimate:
-    """Blend the two estimates, and move and stretch the kept samples so that they have these moments."""
+    """The mean and the variance. Only a `plain` blend has samples too."""
     assert one_pass.variance is not None
     shift, spread = sums.moments()
+    if blend.plain:
+        samples = None if sums.kept is None else one_pass.mean + sums.kept
+        return Estimate(one_pass.mean + shift, spread if sums.count > 1 else one_pass.variance, samples)
     trust = (sums.count - 1) / (sums.count - 1 + _HALF_WEIGHT)
     mean = one_pass.mean + np.float32(trust * blend.mean_weight) * shift
     weight = trust * blend.variance_weight
     variance = np.float32(1 - weight) * one_pass.variance + np.float32(weight * blend.spread_gain) * spread
-    if sums.kept is None:
-        return Estimate(mean, variance)
-    stretch = np.sqrt(np.divide(variance, spread, out=np.zeros_like(spread), where=spread > 0))
-    return Estimate(mean, variance, mean + stretch * (sums.kept - shift))
+    return Estimate(mean, variance)
+
+
+def calibrated_samples(
+    one_pass: Estimate, group: Sums, blend: Blend, generators: Iterable[np.random.Generator], box: Box
+) -> Iterator[Float32]:
+    """A sample for each kept draw of `group` and each generator, for the pixels `box` of a plane.
+
+    The ladder gives the error's local shape, the blend its size, and the field what reaches further.
+    """
+    moments, (shift, spread) = combine(one_pass, group, blend), group.moments()
+    assert group.kept is not None and moments.variance is not None and one_pass.variance is not None
+    far = moments.variance * (blend.field.share(one_pass.variance) if blend.field else np.float32(0))
+    spread *= np.float32(1 - 1 / group.count)
+    stretch = np.sqrt(np.divide(moments.variance - far, spread, out=np.zeros_like(far), where=spread > 0))
+    amplitude = np.sqrt(far)
+    for drawn, rng in zip(group.kept, generators, strict=False):
+        # Without a random sign, the samples of a group would sum to its mean.
+        sample = moments.mean + (stretch if rng.random() < 0.5 else -stretch) * (drawn - shift)
+        yield sample + amplitude * blend.field.draw(rng, box) if blend.field else sample

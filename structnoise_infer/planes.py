@@ -1,5 +1,6 @@
 """Denoise one plane of an image, tile by tile, in the input's units."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from structnoise_infer.filling import fill
 from structnoise_infer.images import Image
 from structnoise_infer.kspace import is_undersampled, put_back
 from structnoise_infer.model import LARGE_WINDOW, Model
-from structnoise_infer.moments import Estimate
+from structnoise_infer.moments import GROUP, Estimate
 from structnoise_infer.runtime import DeviceMemoryError
 from structnoise_infer.sampling import denoise_window
 from structnoise_infer.settings import MIN_TILE, Settings
@@ -23,6 +24,7 @@ from structnoise_infer.tiling import Box, Tile, even_tiles, extent, grown, halve
 _MAX_KEPT_PIXELS, _WINDOW_BYTES, _SAMPLING_BYTES = 2**25, 10**9, 40
 # A GPU tunes itself for each shape. Padding would change the pixels at an edge, so windows grow inwards.
 _GPU_SIDES = 256
+_SALT_SIDE = 48
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,13 @@ def denoise_plane(
     settings: Settings,
     region: Box | None = None,
     *,
+    first: int = 0,
     alone: bool = False,
     poll: Poll = carry_on,
 ) -> Iterator[Piece]:
     """Pieces that cover `region` (by default all) of the plane at `index`. Safe from several threads.
 
+    Saved samples are numbered from `first`.
     `alone` says that memory holds fewer windows than there are cores, so that each should take them all.
     Ctrl-C reaches only the main thread. Any other can end its work early with a `poll` that raises.
     """
@@ -63,7 +67,7 @@ def denoise_plane(
     for tile in _plan(model, image.shape, region or whole(image.shape), settings):
         poll()
         try:
-            piece = _denoise_tile(model, image, index, tile, settings, alone, poll)
+            piece = _denoise_tile(model, image, index, tile, settings, first, alone, poll)
         except DeviceMemoryError:
             smaller = max(extent(tile.core)) // 2
             if smaller < MIN_TILE:
@@ -72,7 +76,7 @@ def denoise_plane(
             yield piece
             continue
         halves = replace(settings, tile=smaller)
-        yield from denoise_plane(model, image, index, halves, tile.core, alone=alone, poll=poll)
+        yield from denoise_plane(model, image, index, halves, tile.core, first=first, alone=alone, poll=poll)
 
 
 def pixel_bytes(model: Model, settings: Settings) -> int:
@@ -90,13 +94,16 @@ def _completed(
             f"{image.path or 'the array'}: the model completes undersampled k-space, and plane {index} was "
             "not sampled as its training images were."
         )
-    found = _denoise_tile(model, image, index, Tile(box, box), Settings(fast=True), False, poll)
+    found = _denoise_tile(model, image, index, Tile(box, box), Settings(fast=True), 0, False, poll)
     return Piece(region, Estimate(put_back(found.estimate.mean, plane, decay)[region]), 0, 0)
 
 
 def _plan(model: Model, shape: tuple[int, ...], region: Box, settings: Settings) -> Iterator[Tile]:
     halo, stride = model.manifest.geometry.halo, model.manifest.geometry.stride
-    size = min(settings.tile, isqrt(_MAX_KEPT_PIXELS // max(1, settings.save_samples)))
+    size = min(
+        settings.tile,
+        isqrt(_MAX_KEPT_PIXELS // max(1, settings.save_samples + min(settings.save_samples, GROUP))),
+    )
     # A larger tile than the default allows more memory.
     most = int(_WINDOW_BYTES * max(1, settings.tile / Settings.tile) ** 2) // pixel_bytes(model, settings)
     for tile in even_tiles(region, shape, size, halo, stride):
@@ -112,21 +119,35 @@ def _denoise_tile(
     index: tuple[int, ...],
     tile: Tile,
     settings: Settings,
+    first: int,
     alone: bool,
     poll: Poll,
 ) -> Piece:
     raw = image.read(index, *tile.window)
     plane = int(np.ravel_multi_index(index, image.shape[:-2])) if index else 0
+    blend = model.manifest.blend
+    salt = _salt(image, index) if settings.save_samples or (blend and blend.plain) else 0
     alone |= 2 * prod(image.shape) <= model.workers * raw.size
     with model.large_turn if model.device == "cpu" and raw.size >= LARGE_WINDOW else nullcontext():
         with model.cores.held():
             window, skipped, padding = _prepare(model, image, raw, tile, settings)
-        found = denoise_window(model, window, tile, plane, settings, alone=alone, poll=poll)
+        found = denoise_window(
+            model, window, tile, plane, settings, salt=salt, first=first, alone=alone, poll=poll
+        )
         with model.cores.held():
             pattern = model.pattern_for(image.shape, settings.origin)
             measured = raw[tile.inner][skipped] - (0 if pattern is None else pattern[tile.core][skipped])
             piece = _finish(model, found, tile.core, skipped, measured)
             return piece if padding is None else _copy(piece, padding, raw[tile.inner][padding])
+
+
+def _salt(image: Image, index: tuple[int, ...]) -> int:
+    """A hash of a few parts of the plane, so that the samples of two files are independent."""
+    digest = hashlib.blake2b(digest_size=8)
+    for place in (0.2, 0.5, 0.8):
+        starts = (int(place * max(0, length - _SALT_SIDE)) for length in image.shape[-2:])
+        digest.update(image.read(index, *(slice(at, at + _SALT_SIDE) for at in starts)).tobytes())
+    return int.from_bytes(digest.digest())
 
 
 def _prepare(

@@ -1,7 +1,8 @@
 """Denoise one standardised window: encode once, decode K times."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from itertools import pairwise, product
 from math import prod
 
@@ -12,7 +13,7 @@ from structnoise_infer.cores import Poll, carry_on
 from structnoise_infer.decoding import Sampler, first_inputs
 from structnoise_infer.latents import latent_keys
 from structnoise_infer.model import ONE_PASS, STRUCTURED, Model
-from structnoise_infer.moments import SQUARE, Estimate, Sums, combine
+from structnoise_infer.moments import GROUP, SQUARE, Estimate, Sums, calibrated_samples, combine
 from structnoise_infer.runtime import DeviceMemoryError, Resident
 from structnoise_infer.settings import Settings
 from structnoise_infer.tiling import Box, Tile, even_tiles, extent, round_up, whole, within
@@ -26,6 +27,16 @@ _GPU_SHAPES = 4
 _GPU_TURN = threading.Lock()
 
 
+@dataclass(frozen=True)
+class Draws:
+    """The draws with these `numbers`, of the plane with the number `plane`. The first `keep` are kept."""
+
+    seed: int
+    plane: int
+    numbers: range
+    keep: int = 0
+
+
 def denoise_window(
     model: Model,
     window: Float32,
@@ -33,11 +44,14 @@ def denoise_window(
     plane: int,
     settings: Settings,
     *,
+    salt: int = 0,
+    first: int = 0,
     alone: bool = False,
     poll: Poll = carry_on,
 ) -> Estimate:
     """The standardised result for `tile.core`, from the values in `tile.window` of plane number `plane`.
 
+    Saved samples are numbered from `first`, and differ with the `salt`.
     `alone` says that there are too few other windows to keep the cores busy.
     """
     blend = model.manifest.blend
@@ -45,66 +59,74 @@ def denoise_window(
         window, tile = window.T, Tile(tile.core[::-1], tile.window[::-1])
     if settings.fast or blend is None:
         found = _one_pass(model, model.encode(window, model.encoder.outputs[:2], alone=alone), tile)
-    else:
-        one_pass, sums = sample_window(model, window, tile, plane, settings, alone=alone, poll=poll)
-        with model.cores.held():
-            found = combine(one_pass, sums, blend)
+        return found.transposed() if model.turned else found
+
+    decode, saved = decoder_of(model, window, tile, alone=alone, poll=poll), settings.save_samples
+    salted = int(np.random.SeedSequence([settings.seed, salt]).generate_state(1, np.uint64)[0])
+    draws = Draws(settings.seed, plane, range(settings.draws))
+    if blend.plain:
+        draws = Draws(salted, plane, range(first, first + settings.draws), saved)
+    one_pass, sums = decode(draws)
+    with model.cores.held():
+        found = combine(one_pass, sums, blend)
+    if saved and not blend.plain:
+        samples = np.empty((saved, *found.mean.shape), np.float32)
+        for start in range(first // GROUP * GROUP, first + saved, GROUP):
+            numbers = range(start, min(start + GROUP, first + saved))
+            group = decode(Draws(salted, plane, range(start, start + GROUP), len(numbers)))[1]
+            generators = (np.random.default_rng([salted, plane, number]) for number in numbers)
+            with model.cores.held():
+                drawn = calibrated_samples(one_pass, group, blend, generators, tile.core)
+                for number, sample in zip(numbers, drawn, strict=True):
+                    if number >= first:
+                        samples[number - first] = sample
+        found = replace(found, samples=samples)
     return found.transposed() if model.turned else found
 
 
-def sample_window(
-    model: Model,
-    window: Float32,
-    tile: Tile,
-    plane: int,
-    settings: Settings,
-    *,
-    alone: bool = False,
-    poll: Poll = carry_on,
-) -> tuple[Estimate, Sums]:
-    """The one-pass estimate and the sums over K samples, for `tile.core`."""
-    if model.device == "cpu":
-        encoded = model.encode(window, model.encoder.outputs, alone=alone)
-        one_pass, sums = (
-            _one_pass(model, encoded, tile),
-            _on_cores(model, encoded, tile, plane, settings, poll),
-        )
-    else:
-        with _GPU_TURN:
-            try:
-                one_pass, squares = _on_gpu(model, window, tile, plane, settings, poll)
-            except DeviceMemoryError:
-                model.samplers.clear()
-                raise
-        sums = _as_planes(squares)[:, *tile.inner]
-    return one_pass, Sums(settings.draws, sums[0], sums[1], sums[2:] if settings.save_samples else None)
+def decoder_of(
+    model: Model, window: Float32, tile: Tile, *, alone: bool = False, poll: Poll = carry_on
+) -> Callable[[Draws], tuple[Estimate, Sums]]:
+    """A function that gives the one-pass estimate and the sums over some draws, for `tile.core`."""
+    encoded = model.encode(window, model.encoder.outputs, alone=alone) if model.device == "cpu" else None
+
+    def decode(draws: Draws) -> tuple[Estimate, Sums]:
+        if encoded:
+            one_pass, sums = _one_pass(model, encoded, tile), _on_cores(model, encoded, tile, draws, poll)
+        else:
+            with _GPU_TURN:
+                try:
+                    one_pass, squares = _on_gpu(model, window, tile, draws, poll)
+                except DeviceMemoryError:
+                    model.samplers.clear()
+                    raise
+            sums = _as_planes(squares)[:, *tile.inner]
+        return one_pass, Sums(len(draws.numbers), sums[0], sums[1], sums[2:] if draws.keep else None)
+
+    return decode
 
 
-def _on_gpu(
-    model: Model, window: Float32, tile: Tile, plane: int, settings: Settings, poll: Poll
-) -> tuple[Estimate, Float32]:
+def _on_gpu(model: Model, window: Float32, tile: Tile, draws: Draws, poll: Poll) -> tuple[Estimate, Float32]:
     """The encoder writes into the buffers of the sampler that last met this shape."""
     padded = _padded(model, tile)
-    batch = _batch(settings.draws, _GPU_BATCH_PIXELS // prod(padded))
+    batch = _batch(len(draws.numbers), _GPU_BATCH_PIXELS // prod(padded))
     sampler = model.samplers.pop((batch, *padded), None)
     if len(model.samplers) >= _GPU_SHAPES:
         del model.samplers[next(iter(model.samplers))]
     encoded = model.encode(window, model.encoder.outputs, into=sampler.contexts if sampler else None)
-    steps = settings.draws // batch
-    keys = _keys(model, tile, whole(padded), plane, settings.seed, range(0, settings.draws, steps))
+    steps = len(draws.numbers) // batch
+    keys = _keys(model, tile, whole(padded), draws, draws.numbers[::steps])
     if sampler is None:
         contexts = _contexts(encoded)
         sampler = Sampler(model.fixed_decoder(first_inputs(contexts, keys)), contexts)
     model.samplers[batch, *padded] = sampler
-    sums = sampler.sums(keys, steps, settings.save_samples, poll)
+    sums = sampler.sums(keys, steps, draws.keep, poll)
     return _one_pass(model, encoded, tile), sums
 
 
-def _on_cores(
-    model: Model, encoded: Mapping[str, Resident], tile: Tile, plane: int, settings: Settings, poll: Poll
-) -> Float32:
+def _on_cores(model: Model, encoded: Mapping[str, Resident], tile: Tile, draws: Draws, poll: Poll) -> Float32:
     """Each core takes a piece of the window and a share of the samples at a time."""
-    padded, count = _padded(model, tile), settings.draws
+    padded, count = _padded(model, tile), len(draws.numbers)
     contexts = {name: model.encoder.fetch(value) for name, value in _contexts(encoded).items()}
     halo, stride = model.manifest.geometry.decoder_halo, model.manifest.geometry.stride
     pieces = list(even_tiles(tile.inner, padded, _CPU_PIECE, halo, stride))
@@ -112,21 +134,21 @@ def _on_cores(
     worthwhile = count * prod(extent(pieces[0].window)) // _LEAST_SHARE
     shares = max(1, min(-(-_TASKS // len(pieces)), count // _LEAST_SAMPLES, worthwhile))
     bounds = [count * share // shares for share in range(shares + 1)]
-    decoder, sums = model.decoder, np.zeros((2 + settings.save_samples, *extent(tile.core)), np.float32)
+    decoder, sums = model.decoder, np.zeros((2 + draws.keep, *extent(tile.core)), np.float32)
 
     def decode(task: tuple[Tile, range], poll: Poll) -> Float32:
-        piece, draws = task
-        steps = len(draws) // _batch(len(draws), _CPU_BATCH_PIXELS // prod(extent(piece.window)))
-        keys = _keys(model, tile, piece.window, plane, settings.seed, draws[::steps])
+        piece, share = task
+        steps = len(share) // _batch(len(share), _CPU_BATCH_PIXELS // prod(extent(piece.window)))
+        keys = _keys(model, tile, piece.window, draws, draws.numbers[share.start : share.stop : steps])
         parts = {name: _crop(array, piece.window, padded[0]) for name, array in contexts.items()}
-        keep = len(range(draws.start, min(draws.stop, settings.save_samples)))
+        keep = len(range(share.start, min(share.stop, draws.keep)))
         return _as_planes(Sampler(decoder, parts).sums(keys, steps, keep, poll))[:, *piece.inner]
 
     def add(task: tuple[Tile, range], found: Float32) -> None:
-        piece, draws = task
+        piece, share = task
         target = sums[:, *within(piece.core, tile.inner)]
         target[:2] += found[:2]
-        target[2 + draws.start : 2 + draws.stop] = found[2:]
+        target[2 + share.start : 2 + share.stop] = found[2:]
 
     model.cores.run(decode, list(product(pieces, (range(*ends) for ends in pairwise(bounds)))), add, poll)
     return sums
@@ -151,12 +173,12 @@ def _batch(samples: int, most: int) -> int:
     return next(size for size in range(max(1, min(most, samples)), 0, -1) if samples % size == 0)
 
 
-def _keys(model: Model, tile: Tile, box: Box, plane: int, seed: int, firsts: range) -> tuple[Array, Array]:
+def _keys(model: Model, tile: Tile, box: Box, draws: Draws, firsts: range) -> tuple[Array, Array]:
     """The keys for `box` of the tile's window."""
     rows, columns = (
         slice(a.start + b.start, a.start + b.stop) for a, b in zip(tile.window, box, strict=True)
     )
-    return latent_keys(seed, plane, firsts, model.manifest.geometry.latents, (rows, columns))
+    return latent_keys(draws.seed, draws.plane, firsts, model.manifest.geometry.latents, (rows, columns))
 
 
 def _crop(array: Array, box: Box, full_height: int) -> Array:

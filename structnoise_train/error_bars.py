@@ -12,11 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from structnoise_infer.error_field import ErrorField
 from structnoise_infer.manifest import Blend
+from structnoise_infer.moments import GROUP
 from structnoise_train.data import Data, Frames, Split
 from structnoise_train.encoder import Encoded
 from structnoise_train.ladder import Ladder
 from structnoise_train.pairs import add_noise
+from structnoise_train.region_score import fit_field
 from structnoise_train.run import Recipe
 from structnoise_train.spectra import apply_filter, periodogram, rings
 
@@ -77,9 +80,9 @@ def calibrate(ladder: Ladder, data: Data, images: Split, recipe: Recipe) -> Blen
     gain, floor = float(squared.mean() / variance.mean()) * (1 - even), float(squared.mean()) * even
     ladder.encoder.variance_gain.fill_(gain)
     ladder.encoder.variance_floor.fill_(floor)
-    sampled = trials[: max(1, _SAMPLED_PIXELS // trials[0].present.numel())]
-    calibrated = [replace(trial, variance=gain * trial.variance + floor) for trial in sampled]
-    return fit_blend(ladder, calibrated, recipe.config.refine)
+    if not recipe.config.refine:
+        return Blend(1, 1, 1, plain=True)
+    return fit_blend(ladder, [replace(trial, variance=gain * trial.variance + floor) for trial in trials])
 
 
 def _scenes(ladder: Ladder, batches: list[tuple[Tensor, Tensor]]) -> tuple[list[_Scene], Tensor]:
@@ -131,22 +134,30 @@ def _excess_by_ring(real: Tensor, made_up: Tensor) -> Tensor:
     return excess / ring.bincount(weights, window).clamp(min=1e-30)
 
 
-def fit_blend(ladder: Ladder, trials: Sequence[Trial], refine: bool) -> Blend:
-    columns = []
-    for trial in trials:
-        draws = torch.stack([ladder.deviation(trial.encoded) for _ in range(_DRAWS)])
-        moments = draws.mean(0)[trial.present], draws.var(0)[trial.present]
-        columns.append(torch.stack([trial.error, trial.variance, *moments]))
-    return blend_of(torch.cat(columns, 1), refine)
+def fit_blend(ladder: Ladder, trials: Sequence[Trial]) -> Blend:
+    """The first few trials give the blend's weights, and all give its field."""
+    columns, planes = [], []
+    for number, trial in enumerate(trials):
+        weighed = not number or (number + 1) * trial.present.numel() <= _SAMPLED_PIXELS
+        draws = torch.stack([ladder.deviation(trial.encoded) for _ in range(_DRAWS if weighed else GROUP)])
+        shift, spread = draws.mean(0), draws.var(0)
+        if weighed:
+            columns.append(
+                torch.stack([trial.error, trial.variance, shift[trial.present], spread[trial.present]])
+            )
+        variance = torch.ones_like(shift).masked_scatter(trial.present, trial.variance)
+        pair = (draws[:2] - shift) * (variance / (spread * (1 - 1 / len(draws)) + 1e-12)).sqrt()
+        planes.append(torch.cat([_as_planes(trial), variance, trial.present, pair[0], -pair[1]], 1))
+    return blend_of(torch.cat(columns, 1), fit_field(*torch.cat(planes).split([1, 1, 1, 2], 1)))
 
 
-def blend_of(pixels: Tensor, refine: bool) -> Blend:
+def blend_of(pixels: Tensor, field: ErrorField | None = None) -> Blend:
     """`pixels` has four rows: the error, the one-pass variance, and the samples' mean and variance."""
     error, variance, shift, spread = pixels
-    mean_weight = float(((error * shift).mean() / shift.square().mean()).clamp(0, 1)) if refine else 1.0
+    mean_weight = float(((error * shift).mean() / shift.square().mean()).clamp(0, 1))
     squared, spread_gain = (error - mean_weight * shift).square(), float(variance.mean() / spread.mean())
-
-    return Blend(mean_weight, _best_share(variance, spread_gain * spread, squared, range(1, 10)), spread_gain)
+    variance_weight = _best_share(variance, spread_gain * spread, squared, range(1, 10))
+    return Blend(mean_weight, variance_weight, spread_gain, field)
 
 
 def _best_share(variance: Tensor, other: Tensor, squared: Tensor, tenths: range) -> float:

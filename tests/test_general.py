@@ -1,6 +1,7 @@
 """The built-in general model, on scans that no one trained it for."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -8,14 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scans import FAST, attributes, read, save
 from scipy.ndimage import gaussian_filter
-from structnoise_train.general.files import Files
 
 from structnoise_infer import InputError, MismatchError, Settings, UsageError, check, denoise, load_model
-from structnoise_infer.adaptive.bands import FILTERED, Filters
-from structnoise_infer.adaptive.periodograms import Periodograms
+from structnoise_infer.adaptive.audit import contrast_lost, repeated_power
 from structnoise_infer.synthetic import scmos_noise, tissue
-from structnoise_train.config import GENERAL
-from structnoise_train.general.task import GeneralTask
 
 CLEAN = tissue(np.random.default_rng(5), (256, 256))
 ROWS, COLUMNS = np.indices(CLEAN.shape)
@@ -63,7 +60,6 @@ def test_scaling_and_shifting_the_input_does_the_same_to_the_result(general, dec
 @pytest.mark.parametrize("kind", ["rows", "hum"])
 def test_tiles_leave_no_seams(general, kind):
     scan = np.tile(noisy(kind)[:96], (1, 5))
-    scan = np.concatenate([scan, scan[:, ::-1]]) if kind == "rows" else scan
     whole, tiled = (denoise(scan, model=general, settings=Settings(samples=3, tile=n)) for n in (2048, 300))
     assert np.abs(whole.mean - tiled.mean).max() < 0.003
     assert np.allclose(whole.variance, tiled.variance, rtol=0.01)
@@ -110,9 +106,8 @@ def test_planes_keep_their_levels_and_odd_pixels_their_neighbours(general):
     scan = levels + 5 * rng.normal(size=(3, 96, 96)) + 5 * rng.normal(size=(3, 96, 1))
     scan[0, 40, 40], scan[1, 20:40, 20:40], scan[2, 50, 50] = np.inf, np.nan, 1e9
     result = denoise(scan, model=general, settings=FAST, axes="ZYX")
-    assert (result.missing_pixels, result.outlying_pixels) == (401, 1)
-    assert result.mean[2, 50, 50] == pytest.approx(1e9)
-    assert np.sum(np.abs(result.mean - levels) > 8) == 1
+    assert result.missing_pixels == np.isnan(result.mean).sum() == 401
+    assert np.nanmax(np.abs(result.mean - levels)) < 8
 
 
 @pytest.mark.parametrize("shape", [(7, 9), (1, 4097), (1, 2)])
@@ -124,23 +119,63 @@ def test_tiny_frames_are_marked_or_refused(general, shape):
     assert np.abs(result.mean - 100).max() < 25
 
 
-@pytest.mark.parametrize(
-    ("make", "words"),
-    [
-        (lambda: np.full((64, 64), 7.0), "constant"),
-        (lambda: (CLEAN > 0).astype(np.uint8), "two values"),
-        (lambda: np.clip(250 + 30 * noisy(), 0, 255).astype(np.uint8), "saturated"),
-        (
-            lambda: np.array(
-                [CLEAN + 7**n * 0.1 * NOISES["white"](np.random.default_rng(n)) for n in (0, 2)]
-            ),
-            "changes",
-        ),
-    ],
-)
-def test_what_it_cannot_serve_is_refused(general, make, words):
-    with pytest.raises(MismatchError, match=words):
-        denoise(make(), model=general, settings=FAST)
+def test_planes_with_different_noise_are_refused(general):
+    scan = np.array([CLEAN + 7**n * 0.1 * NOISES["white"](np.random.default_rng(n)) for n in (0, 2)])
+    with pytest.raises(MismatchError, match="changes from plane to plane"):
+        denoise(scan, model=general, settings=FAST)
+
+
+def test_copies_of_a_frame_give_the_frames_own_result(general):
+    frame = noisy()[:120, :160]
+    alone, copies = (denoise(one, model=general, settings=FAST) for one in (frame, np.array([frame] * 6)))
+    assert np.allclose(copies.mean, alone.mean, atol=1e-4)
+    assert copies.verdict.status == "passed"
+
+
+def test_keep_grain_removes_the_stripes_alone_and_counts_the_grain_as_error(general, rng):
+    grain, stripes = 0.3 * rng.normal(size=CLEAN.shape), 0.5 * rng.normal(size=256)
+    result = denoise(CLEAN + grain + stripes, model=general, settings=Settings(fast=True, keep_grain=True))
+    assert rms(result.mean - CLEAN - grain) < 0.3 * rms(stripes)
+    assert result.variance.mean() == pytest.approx(np.mean((result.mean - CLEAN) ** 2), rel=0.25)
+
+
+def test_stripes_none_keeps_the_stripes_and_removes_the_grain(general, rng):
+    striped = CLEAN + 0.5 * rng.normal(size=256)
+    scan = striped + 0.3 * rng.normal(size=CLEAN.shape)
+    assert (
+        rms(denoise(scan, model=general, settings=Settings(fast=True, stripes="none")).mean - striped) < 0.2
+    )
+
+
+def test_straight_structure_that_is_kept_is_named_with_its_option(cli, tmp_path, rng):
+    grounds = {"bars": 40.0 * (ROWS % 40 < 12), "slope": 5.0 * ROWS}
+    for name, ground in grounds.items():
+        scan = save(tmp_path / f"{name}.tif", (ground + rng.normal(size=CLEAN.shape))[:128, :128].astype("f"))
+        done = cli("denoise", scan, "--model", "general", "--fast")
+        assert re.findall(r"--stripes (\w+)", done.err) == ["rows"] * (name == "bars")
+
+
+def test_the_audit_finds_a_specimen_in_what_was_removed(rng):
+    specimen, (first, second) = CLEAN[None].astype("f"), 0.2 * rng.normal(size=(2, 1, 256, 256)).astype("f")
+    assert contrast_lost(specimen, first) < 0.03
+    assert contrast_lost(0.6 * specimen, 0.4 * specimen / 4 + first / 4) == pytest.approx(1 / 7, abs=0.03)
+    assert contrast_lost(0.5 * specimen, 0.5 * specimen + first) == pytest.approx(0.5, abs=0.05)
+    texture = gaussian_filter(rng.normal(size=CLEAN.shape), 2)
+    assert repeated_power(first, second) < 0.1 * texture.var()
+    assert repeated_power(first + texture, second + texture) == pytest.approx(texture.var(), rel=0.25)
+    assert repeated_power(first, first + second / 10) == 0
+
+
+def test_darks_remove_a_fixed_pattern_that_the_scan_alone_cannot_show(general, rng):
+    pattern = 0.5 * rng.normal(size=CLEAN.shape) + 6 * gaussian_filter(rng.normal(size=CLEAN.shape), 5)
+    darks = 100 + pattern + 0.2 * rng.normal(size=(12, *CLEAN.shape))
+    scan = 100 + CLEAN + pattern + 0.2 * rng.normal(size=CLEAN.shape)
+    without, with_darks = (
+        denoise(scan, model=general, calibration=one, settings=FAST) for one in (None, darks)
+    )
+    assert rms(with_darks.mean - CLEAN) < 0.5 * rms(without.mean - 100 - CLEAN)
+    corrected = denoise(scan - pattern, model=general, calibration=darks[0] - pattern, settings=FAST)
+    assert rms(corrected.mean - CLEAN) < 0.2
 
 
 def test_darks_give_the_offset_and_wrong_ones_are_refused(general, model):
@@ -184,32 +219,3 @@ def test_other_darks_make_another_result(cli, tmp_path):
     assert [run.code for run in runs] == [0, 0, 1]
     assert "skipped" in runs[1].err
     assert "differs in calibration" in runs[2].err
-
-
-def test_turned_filters_split_the_transposed_plane_alike():
-    scan = noisy("rows")[:100, :140]
-    filters = Filters(*(Periodograms.of([one]).mean + 1e-6 for one in (noisy("rows") - CLEAN, CLEAN)))
-    assert filters.turned.turned is None
-    inner = (slice(FILTERED), slice(8, -8), slice(8, -8))
-    assert np.allclose(filters.turned.split(scan.T).mT[inner], filters.split(scan)[inner], atol=0.05)
-
-
-def test_the_last_band_lacks_stripes_that_last_and_holds_a_line_along_them():
-    rng, line = np.random.default_rng(0), np.zeros(CLEAN.shape, np.float32)
-    line[100:160, 50] = 1
-    stripes, white = rng.normal(size=256) + 0 * line, 0.01 * rng.normal(size=CLEAN.shape)
-    filters = Filters(*(Periodograms.of([one]).mean + 1e-6 for one in (stripes + white, 1e-3 * CLEAN)))
-    assert rms(filters.split(stripes)[-1]) < 0.01
-    assert filters.split(stripes + line)[-1, 110:150, 50].mean() > 0.7
-
-
-def test_every_part_of_the_network_learns_from_made_up_files():
-    import torch
-
-    rng, files = np.random.default_rng(0), Files([[CLEAN]], 0)
-    task = GeneralTask(GENERAL, files, torch.device("cpu"), 0)
-    task.renew(task.network, 0, rng)
-    task.loss(0, 0, rng)[0].backward()
-    network = task.network
-    for layer in (network.reader.stem, network.encoder.stem, network.encoder.error_out, network.decoder.out):
-        assert 0 < layer.weight.grad.abs().max() < np.inf

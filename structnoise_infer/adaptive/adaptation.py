@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from structnoise_infer.adaptive.screening import Screen
 from structnoise_infer.arrays import Float32
 from structnoise_infer.checks.verdict import Verdict
+from structnoise_infer.error_field import ErrorField
 from structnoise_infer.manifest import Normalisation
 
 
@@ -24,3 +25,4 @@ class Adaptation:
     screen: Screen | None = None
     pattern: Float32 | None = None
     spectra: Float32 | None = None
+    error_field: ErrorField | None = None

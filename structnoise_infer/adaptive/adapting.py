@@ -16,6 +16,7 @@ from structnoise_infer.adaptive.wiener import adapt_wiener
 from structnoise_infer.arrays import Float32
 from structnoise_infer.checks.verdict import Verdict
 from structnoise_infer.checks.windows import MIN_PIXELS, MIN_SIDE, TOO_FEW, spread
+from structnoise_infer.error_field import ErrorField
 from structnoise_infer.errors import MismatchError
 from structnoise_infer.images import Image
 from structnoise_infer.manifest import Normalisation
@@ -126,6 +127,7 @@ def _adaptation(
 ) -> Adaptation:
     reading = model.read(found.features)
     noise = found.base * np.exp(reading.pop("log_shares")[0, 0]) * np.float32(found.unit**2)
+    error_field = ErrorField.of(reading.pop("field")[0]) if "field" in reading else None
     scalars = found.brightness_gain, not settings.keep_grain, 1
     usual, limits = (
         (found.level - reach, found.level + reach)
@@ -140,6 +142,7 @@ def _adaptation(
         reading | dict(zip(GUIDE[2:], map(_scalar, scalars), strict=True)),
         found.turned,
         replace(screen, usual=usual, limits=limits),
+        error_field=error_field,
     )
 
 

@@ -95,7 +95,9 @@ def straightness(estimates: Float32, error_sd: float) -> dict[str, float]:
     """For each direction: its structure that lasts for a whole window, over the other one's and the error."""
     if min(estimates.shape[1:]) < _LEAST_RUN:
         return {}
-    detail = np.nan_to_num(estimates - _local_mean(estimates, 6))
+    # Beside an edge or a mask, a slope would pass for a line.
+    surrounded = box_sum(np.isfinite(estimates), 6) == 13**2
+    detail = np.where(surrounded, estimates - _local_mean(estimates, 6), 0)
     columns, rows = (float(np.sqrt(np.square(detail.mean(axis)).mean())) for axis in (1, 2))
     return {
         "straight_columns": columns / (rows + error_sd / 2),

@@ -1,5 +1,7 @@
 """The general model as ONNX graphs."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import onnx
 import torch
@@ -8,6 +10,7 @@ from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
 from structnoise_infer.adaptive.periodograms import GRID
+from structnoise_infer.arrays import Array
 from structnoise_infer.bundle import DECODER, ENCODER, READER
 from structnoise_infer.model import GUIDE, ONE_PASS, STRUCTURED
 from structnoise_infer.moments import SQUARE
@@ -129,6 +132,15 @@ def export_general(network: General, features: Tensor) -> tuple[dict[str, bytes]
         ),
     }
     return {name: _halved(content) for name, content in graphs.items()}, guide
+
+
+def weights_in(files: Mapping[str, bytes]) -> dict[str, Array]:
+    """The constants of a model's graphs."""
+    return {
+        stored.name.removesuffix(".half"): numpy_helper.to_array(stored)
+        for name in (ENCODER, DECODER, READER)
+        for stored in onnx.load_from_string(files[name]).graph.initializer
+    }
 
 
 def _halved(content: bytes) -> bytes:

@@ -87,8 +87,6 @@ def hum(c: Canvas) -> Array:
     for harmonic, share in ((2, 0.45), (3, 0.25), (4, 0.12)):
         if c.chance(share):
             wave += c.uniform() * np.sin(harmonic * phase + c.uniform(0, TAU))
-    if c.chance(0.2):
-        wave += c.uniform(0, 0.5) * np.sin(TAU * (c.turned(c.angle(0.2))[0] / c.between(2.1, 24) + c.each()))
     return unit(wave)
 
 
@@ -100,7 +98,7 @@ def pickup(c: Canvas) -> Array:
     power = np.zeros_like(frequency)
     for _ in range(c.rng.integers(1, 5)):
         centre, tone = c.between(0.004, 0.45), c.chance(0.55)
-        width = c.between(0.002, 0.03) / line if tone else c.between(0.05 / line, 0.3 * centre + 1 / line)
+        width = c.between(0.004, 0.03) / line if tone else c.between(0.05 / line, 0.3 * centre + 1 / line)
         strength, fall = c.between(0.05, 1), c.uniform(0.5, 2.5)
         for harmonic in range(1, 2 + tone * c.chance(0.6) * int(c.rng.integers(1, 10))):
             at = abs((harmonic * centre + 0.5) % 1 - 0.5)
@@ -143,7 +141,7 @@ def curtains(c: Canvas, ground: Array) -> Array:
 
 
 def drift(c: Canvas) -> tuple[Array, Array]:
-    """A probe's level, which wanders and jumps from column to column; and its slow part, which has to stay."""
+    """A probe's level, which wanders and jumps from column to column; and its slow part, which stays."""
     size = 1, 2 * c.width
     walk = (c.normal(*size) * c.between(0.02, 1) + 4 * c.rare(0.02, *size) * c.normal(*size)).cumsum(2) / 4
     slow = smoothed(np.concatenate([walk, walk[..., ::-1]], 2), lambda frequency: gaussian(frequency, 32))

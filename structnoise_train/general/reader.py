@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from structnoise_infer.adaptive.periodograms import COLUMNS, FEATURES, GRID, RADIUS, ROWS
+from structnoise_infer.error_field import BANDS, EDGES, PARAMETERS
 from structnoise_train.general.steered import DIGEST
 from structnoise_train.unet import Block, UNet, activate
 
@@ -18,11 +19,15 @@ _EVIDENCE = [2, FEATURES - 2, FEATURES - 1]
 
 
 class Reading(NamedTuple):
-    """`kernels` are (N, FILTERS + 1, GRID, GRID); the extra one is the envelope of the last filter."""
+    """`kernels` are (N, FILTERS + 1, GRID, GRID); the extra one is the envelope of the last filter.
+
+    `field` holds the parameters of each file's `ErrorField`.
+    """
 
     log_shares: Tensor
     kernels: Tensor
     digest: Tensor
+    field: Tensor
 
 
 class Splitter(UNet):
@@ -41,6 +46,36 @@ class Splitter(UNet):
         total, odds = _centred(found)[..., _MARGIN : 1 - _MARGIN].chunk(2, 1)
         odds = (3 * odds).clamp(-12, 12)
         return total.clamp(-4, 4) - F.softplus(torch.cat([-odds, odds], 1))
+
+
+class FieldHead(nn.Module):
+    """From a file's spectra to its `ErrorField`. It corrects the spectrum of a Wiener filter's error."""
+
+    down: Tensor
+    across: Tensor
+    log_areas: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        edges = torch.from_numpy(EDGES).float()
+        for name, frequencies in (("down", ROWS[:, 0]), ("across", COLUMNS[0])):
+            at, margin = torch.from_numpy(frequencies).abs(), 0.6 / GRID
+            near = ((at > edges[:-1, None] - margin) & (at < edges[1:, None] + margin)).float()
+            self.register_buffer(name, near / near.sum(1, True), persistent=False)
+        widths = edges.diff().clamp(min=1 / 512)
+        self.register_buffer("log_areas", torch.outer(widths, widths).log().flatten(), persistent=False)
+        self.first, self.second = nn.Linear(DIGEST + 2 * BANDS**2 + 2, 96), nn.Linear(96, 96)
+        self.out = nn.Linear(96, PARAMETERS)
+        self.out.weight.data *= 0.1
+
+    def forward(self, noise: Tensor, signal: Tensor, digest: Tensor) -> Tensor:
+        """`noise` and `signal` are logarithms of spectra."""
+        spectra = torch.cat([noise - F.softplus(noise - signal), noise], 1).exp()
+        levels = (self.down @ spectra @ self.across.T + 1e-6).log().flatten(2)
+        means = levels.mean(2, True)
+        hidden = self.first(torch.cat([(levels - means).flatten(1) / 2, means.flatten(1) / 3, digest], 1))
+        found = self.out(activate(self.second(activate(hidden))))
+        return torch.cat([found[:, :2], 2 * found[:, 2:] + levels[:, 0] + 0.6 * self.log_areas], 1)
 
 
 class Reader(nn.Module):
@@ -64,7 +99,7 @@ class Reader(nn.Module):
         self.register_buffer("places", torch.stack(places)[None], persistent=False)
         self.register_buffer("waves", torch.stack([phases.cos(), phases.sin()]).float(), persistent=False)
         self.register_buffer("taper", torch.hann_window(GRID).sqrt(), persistent=False)
-        self.splitter = Splitter()
+        self.splitter, self.field = Splitter(), FieldHead()
         self.stem, self.lines = nn.Conv2d(16, _WIDTH, 3, padding=1), nn.Conv2d(3 * _WIDTH, _WIDTH, 1)
         self.fine, self.coarse = (nn.ModuleList(Block(_WIDTH) for _ in range(2)) for _ in range(2))
         self.told, self.told_digest = nn.Linear(2, _WIDTH), nn.Linear(2, DIGEST)
@@ -92,7 +127,11 @@ class Reader(nn.Module):
         loud = loud.clamp(1e-3, 1 - 1e-3)
         gains = torch.cat([logits[:, :-1], logits[:, -1:] + (loud / (1 - loud)).log()], 1).sigmoid()
         digest = activate(self.digest(torch.cat([state.mean((2, 3)), state.amax((2, 3)) / 4], 1)))
-        return Reading(log_shares, self._kernels(gains), (digest + self.told_digest(told)).float())
+        digest = (digest + self.told_digest(told)).float()
+        with torch.autocast(gains.device.type, enabled=False):
+            return Reading(
+                log_shares, self._kernels(gains), digest, self.field(noise, signal, digest.detach())
+            )
 
     def _read(self, power: Tensor, known: Tensor, told: Tensor) -> Tensor:
         local = (F.avg_pool2d(power, 3, 1, 1, count_include_pad=False) + 1e-5).log()
@@ -112,10 +151,9 @@ class Reader(nn.Module):
 
     def _kernels(self, gains: Tensor) -> Tensor:
         """The inverse transform of real gains, centred and tapered."""
-        with torch.autocast(gains.device.type, enabled=False):
-            (cos, sin), half = self.waves * self.taper[:, None] / GRID, GRID // 2 + 1
-            twice = torch.cat([gains[..., :1], 2 * gains[..., 1:-1], gains[..., -1:]], 3)
-            kernels = cos @ twice @ cos[:, :half].T - sin @ twice @ sin[:, :half].T
+        (cos, sin), half = self.waves * self.taper[:, None] / GRID, GRID // 2 + 1
+        twice = torch.cat([gains[..., :1], 2 * gains[..., 1:-1], gains[..., -1:]], 3)
+        kernels = cos @ twice @ cos[:, :half].T - sin @ twice @ sin[:, :half].T
         envelope = kernels[:, -1:].detach().abs()
         return torch.cat([kernels, envelope / envelope.sum((2, 3), True)], 1)
 

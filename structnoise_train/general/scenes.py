@@ -81,13 +81,14 @@ def _specimen(c: Canvas, kind: str, sd: float, source: Array) -> tuple[Array, Ar
         (0.34, 1.5, 1000 if c.chance(0.2) else 40, lambda: specimens.puncta(c)),
         (0.22, 1.0, 80, lambda: specimens.fibres(c, upright) * c.sign(0.25)),
         (0.20, 2.0, 300, lambda: specimens.layers(c, upright)),
-        (0.20, 0.7, 40, lambda: specimens.lattice(c, ground)),
-        (0.13, 1.0, 30, lambda: specimens.texture(c, upright)),
+        (0.23, 0.7, 40, lambda: specimens.lattice(c, ground)),
+        (0.09, 0.7, 10, lambda: specimens.gratings(c, upright)),
+        (0.12, 1.0, 30, lambda: specimens.texture(c, upright)),
         (0.28, 1.0, 500, lambda: specimens.shading(c)),
     ]
     light = ground.astype(np.float32)
     for share, low, high, part in parts:
-        if c.chance(share / 8 if strong else share):
+        if c.chance(share / 7 if strong else share):
             light += sd * c.between(low, min(high, 6) if strong else high) * part()
     if kind == "starved" and c.chance(0.6):
         light = np.maximum(light, float(light.mean() + c.uniform(-0.7, 0.3) * light.std()))
@@ -152,7 +153,8 @@ def _told(c: Canvas, ground: Array, truth: Array, sd: float) -> tuple[Array, Arr
         found += shadows if c.chance(0.5) else curtains
     if c.chance(0.25):
         size, (fast, rest) = c.between(0.2, 12), noises.drift(c)
-        found, slow = found + size * fast, slow + size * rest
+        slope = c.chance(0.5) * c.sign() * c.between(0.05, 2)
+        found, slow = found * c.chance(0.5) + size * fast, slow + size * (rest + slope * c.x)
     return found, slow
 
 

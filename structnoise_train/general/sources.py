@@ -1,4 +1,4 @@
-"""The clean pictures that scenes are cut from: public ones, and drawn ones. None is a benchmark's test image."""
+"""The clean pictures that scenes are cut from, public or drawn. None is a benchmark's test image."""
 
 from pathlib import Path
 

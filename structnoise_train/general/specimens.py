@@ -40,7 +40,7 @@ def puncta(c: Canvas) -> Array:
 
 
 def texture(c: Canvas, upright: bool) -> Array:
-    """Roughness, speckle or fine grains, which may be a little drawn out, as a scanner's drift leaves them."""
+    """Roughness, speckle or fine grains, perhaps a little drawn out, as by a scanner's drift."""
     size, angle, slope = c.between(0.9, 5), c.angle(0.6), c.chance(0.5) * c.uniform(0, 1.2)
     length = size * c.between(1, 2 if upright else 1.4)
 
@@ -75,15 +75,16 @@ def layers(c: Canvas, upright: bool) -> Array:
     """Steps, channels, tubes or layers that cross the whole frame."""
     angle = c.angle(0.65)
     if not upright and abs(np.sin(angle)) < 0.2:
-        angle += TAU / 4
+        angle += TAU / 4 if c.chance(0.5) else c.sign() * c.uniform(0.2, 0.4)
     if c.chance(0.55):
-        table = (c.rare(c.between(0.004, 0.04), 1024) * c.normal(1024)).cumsum(1)
+        table = (c.rare(c.between(0.006, 0.04), 1024) * c.normal(1024)).cumsum(1)
     else:
         wave = np.cos(TAU * (np.arange(1024) / c.between(14, 160) + c.each()[:, 0])) - c.uniform(-0.6, 0.85)
         table = np.sign(wave) / 2 if c.chance(0.7) else np.sqrt(np.maximum(wave, 0))
     sd = 0.01 if c.chance(0.35) else c.between(0.6, 5)
     table = smoothed(table, lambda frequency: gaussian(frequency, sd))
     at = c.turned(angle)[0] + 512 + (c.between(0.5, 12) * c.field(128) if c.chance(0.4) else 0)
+    at = at + c.chance(0.2 if upright else 0.6) * c.uniform(-1.5e-3, 1.5e-3) * c.turned(angle)[1] ** 2
     places = np.broadcast_to(at, c.shape)
     return np.array(
         [np.interp(*one) for one in zip(places, [np.arange(1024)] * c.count, table, strict=True)], "f"
@@ -92,8 +93,9 @@ def layers(c: Canvas, upright: bool) -> Array:
 
 def lattice(c: Canvas, ground: Array) -> Array:
     """Two or three waves are a crystal. One is a specimen only if it bends or fades, and is otherwise hum."""
-    period, angle, single = c.between(3.2, 36), c.angle(0.5), c.chance(0.45)
-    bend = period * (c.between(0.08, 0.8) if single else c.chance(0.5) * c.between(0.01, 0.2))
+    period, angle, single = c.between(3.2, 36), c.angle(0.5), c.chance(0.42)
+    perfect = not single and c.chance(0.5)
+    bend = period * (c.between(0.08, 0.8) if single else (not perfect) * c.between(0.01, 0.2))
     place = c.turned(angle)[0]
     if single and c.chance(0.45):
         # Fringes, which a specimen delays.
@@ -111,11 +113,22 @@ def lattice(c: Canvas, ground: Array) -> Array:
         other = period * (1 if c.chance(0.6) else c.between(0.7, 1.5))
         second = TAU * ((c.turned(angle + skew)[0] + bend * c.field(64)) / other + c.each())
         waves += (1 if c.chance(0.5) else c.between(0.4, 2.5)) * np.cos(second)
-        waves += c.chance(0.5) * c.uniform() * np.cos(first + second)
-    found = np.exp(c.between(0.05, 1.6) * waves)
+        waves += c.chance(0.6) * min(1, c.uniform(0, 2)) * np.cos(first + second)
+    found = np.exp(c.between(0.03, 1.6) * waves)
     envelope = c.uniform(0, 0.35) * c.field(32) + c.chance(0.5) * c.uniform(0, 0.4) * ground.clip(-2, 2)
-    found = unit(found - found.mean()) * np.exp(c.chance(0.8) * envelope)
-    return np.asarray(found * sigmoid(8 * c.field(128)) if c.chance(0.3) else found)
+    found = unit(found - found.mean()) * np.exp((not perfect) * c.chance(0.85) * envelope)
+    return np.asarray(found * sigmoid(8 * c.field(128)) if not perfect and c.chance(0.3) else found)
+
+
+def gratings(c: Canvas, upright: bool) -> Array:
+    """A few patches of bars, as on a test target, a fabric or a stack of membranes."""
+    found = np.zeros(c.shape, np.float32)
+    for _ in range(c.rng.integers(1, 5)):
+        across, along = c.turned(c.angle(0.7 if upright else 0))
+        across, along = (one - c.each(-0.4, 0.4) * min(c.shape[1:]) for one in (across, along))
+        window = sigmoid(c.between(8, 45) - np.abs(across)) * sigmoid(c.between(8, 45) - np.abs(along))
+        found += window * np.sin(TAU * across / c.between(3, 16))
+    return found
 
 
 def shading(c: Canvas) -> Array:

@@ -15,14 +15,14 @@ from structnoise_train import team
 from structnoise_train.config import Schedule
 from structnoise_train.general.batches import Batch, Batches, collate, draw_crops
 from structnoise_train.general.network import General, Noise
-from structnoise_train.general.reader import reading_loss
+from structnoise_train.general.reader import Reading, reading_loss
 from structnoise_train.general.sources import Pictures
 from structnoise_train.ladder import precision
+from structnoise_train.region_score import region_crps
 
-_FIRST_PASS_WEIGHT, _SAMPLING_EVERY, _VALIDATION_FILES = 0.2, 5, 64
+_FIRST_PASS_WEIGHT, _SAMPLING_EVERY, _VALIDATION_FILES = 0.2, 3, 64
 # In the unit squared. Without it, the training would go on making empty frames flatter.
 _ERROR_FLOOR = 3.5e-3
-_REGIONS = ((1, 1), (3, 3), (8, 8), (1, 16), (16, 1), (24, 24))
 
 
 @dataclass(frozen=True)
@@ -87,15 +87,16 @@ class GeneralTask:
 
     def loss(self, step: int, done: float, rng: np.random.Generator) -> tuple[Tensor, dict[str, Tensor]]:
         assert self._batches is not None
-        first, second, log_shares = self.judge(self.network, next(self._batches))
-        true_shares, base = (one[: len(log_shares)] for one in (second.batch.true_shares, second.batch.base))
+        first, second, reading = self.judge(self.network, next(self._batches))
+        taught = len(reading.log_shares)
+        true_shares, base = second.batch.true_shares[:taught], second.batch.base[:taught]
         figures = {
             "denoising": second.loss() + _FIRST_PASS_WEIGHT * first.loss(),
-            # Small weights slow neither the splitter nor the decoder, but leave the gradient's clip to others.
-            "reading": 0.05 * reading_loss(log_shares, true_shares, base),
+            # Small weights slow neither the splitter nor the decoder, but keep them from the gradient's clip.
+            "reading": 0.05 * reading_loss(reading.log_shares, true_shares, base),
         }
         if step % _SAMPLING_EVERY == 0:
-            figures["sampling"] = 0.1 * _sampling_loss(self.network, second)
+            figures["sampling"] = 0.1 * _sampling_loss(self.network, second, reading.field)
         share = second.share.detach()
         shown = {"gain_db": -10 * share.log10().mean(), "first_gain_db": -10 * first.share.log10().mean()}
         return torch.stack(list(figures.values())).sum(), figures | shown | {
@@ -109,12 +110,13 @@ class GeneralTask:
         """The network's opinion of the same few files."""
         return (self.judge(network, batch)[1] for batch in self._held_out)
 
-    def judge(self, network: General, batch: Batch) -> tuple[Judged, Judged, Tensor]:
-        """Both passes, and the splitter's shares for the first few crops."""
+    def judge(self, network: General, batch: Batch) -> tuple[Judged, Judged, Reading]:
+        """Both passes, and the reading of the first few crops."""
         batch = Batch(*(part.to(self.device) for part in batch))
         with precision(batch.features):
             taught = 2 + len(batch.features) // 8
-            log_shares, kernels, digest = network.reader(batch.features[:taught])
+            reading = network.reader(batch.features[:taught])
+            kernels, digest = reading.kernels, reading.digest
             if len(batch.features) > taught:
                 # The reader is small, but costs half as much as a crop. It learns from a few in each batch.
                 with torch.no_grad():
@@ -122,7 +124,7 @@ class GeneralTask:
                 kernels, digest = torch.cat([kernels, rest.kernels]), torch.cat([digest, rest.digest])
         image, mask = batch.planes[:, :1].contiguous(), batch.planes[:, 1:2].contiguous()
         first, second = network.encoder(image, mask, kernels, digest, batch.brightness_gain)
-        return Judged(first, batch), Judged(second, batch), log_shares
+        return Judged(first, batch), Judged(second, batch), reading
 
     @cached_property
     def _held_out(self) -> list[Batch]:
@@ -133,15 +135,11 @@ class GeneralTask:
         return [collate(crops[start : start + 8]) for start in range(0, len(crops), 8)]
 
 
-def _sampling_loss(network: General, judged: Judged) -> Tensor:
-    """The continuous ranked probability score of two samples, on pixels and on the means of regions.
-
-    It is least where the samples are spread like the real error. Training it leaves the estimate alone.
-    """
-    first, second = network.sample([one.detach().repeat(2, 1, 1, 1) for one in judged.noise.features]).chunk(
-        2
+def _sampling_loss(network: General, judged: Judged, field: Tensor) -> Tensor:
+    """For the crops that have a `field`. It trains that and the decoder, and leaves the estimate alone."""
+    variance, error, mask, *features = (
+        one[: len(field)].detach()
+        for one in (judged.noise.log_variance.exp(), judged.error, judged.mask, *judged.noise.features)
     )
-    error = -(judged.error * (-judged.noise.log_variance / 2).exp()).detach().clamp(-8, 8)
-    gaps = torch.cat([first - error, second - error, first - second, error], 1) * judged.mask
-    sizes = [F.avg_pool2d(gaps, region, ceil_mode=True).abs().mean((0, 2, 3)) for region in _REGIONS]
-    return torch.stack([(a + b - between) / (scale + 1e-3) for a, b, between, scale in sizes]).mean() / 2
+    pair = torch.cat(network.sample([one.repeat(2, 1, 1, 1) for one in features]).chunk(2), 1)
+    return region_crps(-error, variance, mask, variance.sqrt() * pair, field)

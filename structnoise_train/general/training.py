@@ -11,14 +11,14 @@ from structnoise_infer.bundle import WEIGHTS, Bundle, pack_arrays
 from structnoise_infer.catalog import read_model
 from structnoise_infer.errors import OutputError, UsageError
 from structnoise_infer.example import synthetic_image
-from structnoise_infer.manifest import FORMAT_VERSION, Geometry, Manifest, Normalisation, Training
+from structnoise_infer.manifest import Geometry, Manifest, Normalisation, Training
 from structnoise_infer.tiling import round_up
 from structnoise_train import team
 from structnoise_train.clock import Clock, Observer
 from structnoise_train.config import Schedule
 from structnoise_train.error_bars import blend_of
 from structnoise_train.freezing import claim, versions, write_model
-from structnoise_train.general.graphs import export_general
+from structnoise_train.general.graphs import export_general, weights_in
 from structnoise_train.general.network import STRIDE, General
 from structnoise_train.general.sources import CREDIT, DRAWN, Pictures
 from structnoise_train.general.task import GeneralTask
@@ -74,9 +74,8 @@ def train_general(
 
 
 def load_weights(network: General, model: Bundle) -> None:
-    network.load_state_dict(
-        {name: torch.from_numpy(one).float() for name, one in model.arrays(WEIGHTS).items()}
-    )
+    stored = weights_in(model.files) | model.arrays(WEIGHTS)
+    network.load_state_dict({name: torch.tensor(stored[name]) for name in network.state_dict()})
 
 
 def describe_training(task: GeneralTask, record: Record, seed: int, earlier: Bundle | None) -> Training:
@@ -115,14 +114,16 @@ def freeze_general(
     graphs, guide = export_general(network, torch.from_numpy(features)[None])
     decoder = network.decoder
     manifest = Manifest(
-        format_version=FORMAT_VERSION,
         created_with=versions(),
         normalisation=norm,
         geometry=Geometry(STRIDE, _HALO, round_up(decoder.halo, STRIDE), sum(decoder.latents), _PIXEL_BYTES),
-        blend=replace(blend_of(torch.cat(columns, 1), refine=True), mean_weight=0.0),
+        blend=replace(blend_of(torch.cat(columns, 1)), mean_weight=0.0),
         training=training,
         credit=credit,
     )
-    files = graphs | {WEIGHTS: pack_arrays({name: one.cpu().numpy() for name, one in weights.items()})}
+    # The graphs hold most weights under their own names, and those are not stored twice.
+    held, arrays = weights_in(graphs), {name: one.cpu().numpy() for name, one in weights.items()}
+    rest = {name: one for name, one in arrays.items() if not np.array_equal(one, held.get(name, ()))}
+    files = graphs | {WEIGHTS: pack_arrays(rest)}
     stored = {name: np.asarray(one.numpy(), np.float16) for name, one in guide.items()}
     return write_model(out, manifest, files, stored).manifest
