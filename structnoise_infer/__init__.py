@@ -23,7 +23,9 @@ __all__ = [
     "Denoised",
     "DeviceError",
     "InputError",
+    "Interval",
     "LeftOut",
+    "Measurement",
     "MismatchError",
     "ModelError",
     "Outcome",
@@ -38,6 +40,8 @@ __all__ = [
     "denoise_batch",
     "denoise_file",
     "load_model",
+    "measure",
+    "measure_function",
     "watch",
 ]
 
@@ -50,6 +54,10 @@ _MODULES = {
     "denoise_batch": "jobs.batch",
     "denoise_file": "jobs.batch",
     "load_model": "catalog",
+    "Interval": "measuring.functions",
+    "Measurement": "measuring.regions",
+    "measure": "measuring.regions",
+    "measure_function": "measuring.functions",
     "watch": "jobs.watching",
 }
 
@@ -61,6 +69,8 @@ if TYPE_CHECKING:
     from structnoise_infer.jobs.in_memory import Denoised, denoise
     from structnoise_infer.jobs.job import Outcome
     from structnoise_infer.jobs.watching import watch
+    from structnoise_infer.measuring.functions import Interval, measure_function
+    from structnoise_infer.measuring.regions import Measurement, measure
 else:
 
     def __getattr__(name: str) -> object:

@@ -144,7 +144,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
 
     @property
     def subtracts(self) -> bool:
-        """Whether it predicts the noise and subtracts it. In format 1 a general model corrects a Wiener estimate."""
+        """Whether it predicts the noise and subtracts it, unlike a general model of format 1."""
         return self.general and self.format_version >= 2
 
     def detector_facts(self, pattern_shape: Sequence[int] | None) -> dict[str, str]:

@@ -11,8 +11,8 @@ from structnoise_infer.tiling import Box
 
 # Moments of few samples are noisy: at this many degrees of freedom they get half of their full weight.
 _HALF_WEIGHT = 8
-GROUP = 16
-"""Draws are standardised in fixed groups of this many, so that a sample does not depend on K."""
+GROUP = 15
+"""This many samples come from a fixed group of one more draws, so that a sample does not depend on K."""
 SQUARE = 4
 """The decoder spreads each square of this side over channels, and sums it in that form."""
 
@@ -65,19 +65,20 @@ def combine(one_pass: Estimate, sums: Sums, blend: Blend) -> Estimate:
 
 
 def calibrated_samples(
-    one_pass: Estimate, group: Sums, blend: Blend, generators: Iterable[np.random.Generator], box: Box
+    one_pass: Estimate, draws: Float32, blend: Blend, generators: Iterable[np.random.Generator], box: Box
 ) -> Iterator[Float32]:
-    """A sample for each kept draw of `group` and each generator, for the pixels `box` of a plane.
+    """A sample for each generator, from the GROUP + 1 `draws` for the pixels `box` of a plane.
 
     The ladder gives the error's local shape, the blend its size, and the field what reaches further.
     """
+    group = Sums(GROUP, draws[:GROUP].sum(0), np.einsum("nyx,nyx->yx", draws[:GROUP], draws[:GROUP]))
     moments, (shift, spread) = combine(one_pass, group, blend), group.moments()
-    assert group.kept is not None and moments.variance is not None and one_pass.variance is not None
+    assert moments.variance is not None and one_pass.variance is not None
     far = moments.variance * (blend.field.share(one_pass.variance) if blend.field else np.float32(0))
-    spread *= np.float32(1 - 1 / group.count)
     stretch = np.sqrt(np.divide(moments.variance - far, spread, out=np.zeros_like(far), where=spread > 0))
-    amplitude = np.sqrt(far)
-    for drawn, rng in zip(group.kept, generators, strict=False):
-        # Without a random sign, the samples of a group would sum to its mean.
-        sample = moments.mean + (stretch if rng.random() < 0.5 else -stretch) * (drawn - shift)
+    # Centred draws sum to 0. The spare one, scaled to the variance of their mean, makes them uncorrelated.
+    spare = ((GROUP - 3) / (GROUP**2 - 1)) ** 0.5 * (draws[GROUP] - shift)
+    centre, amplitude = moments.mean + stretch * (spare - shift), np.sqrt(far)
+    for drawn, rng in zip(draws, generators, strict=False):
+        sample = centre + stretch * drawn
         yield sample + amplitude * blend.field.draw(rng, box) if blend.field else sample

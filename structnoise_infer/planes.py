@@ -102,7 +102,7 @@ def _plan(model: Model, shape: tuple[int, ...], region: Box, settings: Settings)
     halo, stride = model.manifest.geometry.halo, model.manifest.geometry.stride
     size = min(
         settings.tile,
-        isqrt(_MAX_KEPT_PIXELS // max(1, settings.save_samples + min(settings.save_samples, GROUP))),
+        isqrt(_MAX_KEPT_PIXELS // (settings.save_samples + GROUP if settings.save_samples else 1)),
     )
     # A larger tile than the default allows more memory.
     most = int(_WINDOW_BYTES * max(1, settings.tile / Settings.tile) ** 2) // pixel_bytes(model, settings)

@@ -73,7 +73,9 @@ def denoise_window(
         samples = np.empty((saved, *found.mean.shape), np.float32)
         for start in range(first // GROUP * GROUP, first + saved, GROUP):
             numbers = range(start, min(start + GROUP, first + saved))
-            group = decode(Draws(salted, plane, range(start, start + GROUP), len(numbers)))[1]
+            at = start + start // GROUP
+            group = decode(Draws(salted, plane, range(at, at + GROUP + 1), GROUP + 1))[1].kept
+            assert group is not None
             generators = (np.random.default_rng([salted, plane, number]) for number in numbers)
             with model.cores.held():
                 drawn = calibrated_samples(one_pass, group, blend, generators, tile.core)

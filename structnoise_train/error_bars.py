@@ -147,8 +147,8 @@ def fit_blend(ladder: Ladder, trials: Sequence[Trial]) -> Blend:
             )
         variance = torch.ones_like(shift).masked_scatter(trial.present, trial.variance)
         pair = (draws[:2] - shift) * (variance / (spread * (1 - 1 / len(draws)) + 1e-12)).sqrt()
-        planes.append(torch.cat([_as_planes(trial), variance, trial.present, pair[0], -pair[1]], 1))
-    return blend_of(torch.cat(columns, 1), fit_field(*torch.cat(planes).split([1, 1, 1, 2], 1)))
+        planes.append(torch.cat([_as_planes(trial), variance, trial.present, *pair], 1))
+    return blend_of(torch.cat(columns, 1), fit_field(*torch.cat(planes).split_with_sizes([1, 1, 1, 2], 1)))
 
 
 def blend_of(pixels: Tensor, field: ErrorField | None = None) -> Blend:

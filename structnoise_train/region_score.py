@@ -29,7 +29,7 @@ def region_crps(error: Tensor, variance: Tensor, mask: Tensor, pair: Tensor, fie
     for region in sorted({(min(rows, sd.shape[2]), min(columns, sd.shape[3])) for rows, columns in _REGIONS}):
         source = max((one for one in pooled if not (region[0] % one[0] or region[1] % one[1])), key=math.prod)
         pooled[region] = F.avg_pool2d(pooled[source], (region[0] // source[0], region[1] // source[1]))
-        gaps, amplitude, scale, present = pooled[region].split([3, 1, 1, 1], 1)
+        gaps, amplitude, scale, present = pooled[region].split_with_sizes([3, 1, 1, 1], 1)
         down, across = (_gains(side).to(powers) for side in region)
         spread = amplitude * (powers @ across @ down).sqrt().view(-1, 1, 1, 1) + 1e-6
         score = _mean_absolute(gaps[:, :2], spread).mean(1, True)
@@ -39,7 +39,7 @@ def region_crps(error: Tensor, variance: Tensor, mask: Tensor, pair: Tensor, fie
     return torch.stack(scores).mean()
 
 
-@torch.enable_grad()  # type: ignore[no-untyped-call]
+@torch.enable_grad()
 def fit_field(error: Tensor, variance: Tensor, mask: Tensor, pair: Tensor) -> ErrorField:
     """The field with the best `region_crps`."""
     typical = variance[mask > 0].log().mean()

@@ -1,13 +1,16 @@
 """Tiles, latent keys and moments, with the built-in model."""
 
+import copy
 from math import prod
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from structnoise_infer import Settings, UsageError, denoise, planes, sampling
+from structnoise_infer.error_field import BANDS, ErrorField, box_gains
 from structnoise_infer.latents import TABLE_BITS, latent_keys
 from structnoise_infer.manifest import Blend
 from structnoise_infer.moments import Estimate, Sums, combine
@@ -94,10 +97,44 @@ def test_a_result_depends_on_neither_tile_nor_batch(model, monkeypatch):
     assert np.abs(tiled.variance - at_once.variance).max() < 1e-4
 
 
-def test_saved_samples_have_the_written_mean_and_variance(model):
-    result = run(model, scan((40, 56))[1], samples=12, save_samples=12)
+def test_many_samples_have_the_written_mean_and_variance(model):
+    result = run(model, scan((40, 56))[1], samples=400, save_samples=400)
+    assert np.sqrt(np.mean((result.samples.mean(0) - result.mean) ** 2 / result.variance)) < 0.07
+    ratio = result.samples.var(0) / result.variance
+    assert ratio.mean() == pytest.approx(1, abs=0.05)
+    assert ratio.std() < 0.1
+
+
+def test_a_sample_depends_on_neither_k_nor_the_tile_and_is_no_mean(model):
+    noisy = scan((70, 90))[1]
+    one, many = run(model, noisy, samples=1, save_samples=1), run(model, noisy, save_samples=18, tile=40)
+    assert np.allclose(one.samples[0], many.samples[0], atol=1e-4)
+    assert 0.6 < np.mean((one.samples[0] - one.mean) ** 2 / one.variance) < 1.6
+
+
+def test_the_samples_of_two_files_are_uncorrelated(model):
+    noisy = scan((96, 96))[1]
+    results = [run(model, noisy + step, samples=8, save_samples=8) for step in (0, 1e-3)]
+    assert abs(np.corrcoef([(one.samples - one.mean).ravel() for one in results])[0, 1]) < 0.06
+
+
+def test_a_plain_blend_gives_the_samples_own_moments(model):
+    plain = copy.copy(model)
+    plain.manifest = replace(model.manifest, blend=Blend(1, 1, 1, plain=True))
+    result = run(plain, scan((40, 56))[1], samples=12, save_samples=12)
     assert np.allclose(result.samples.mean(0), result.mean, atol=1e-4)
     assert np.allclose(result.samples.var(0, ddof=1), result.variance, rtol=1e-2)
+
+
+@given(st.integers(0, BANDS - 1), st.integers(3, BANDS - 1), st.sampled_from([(1, 1), (3, 8), (32, 2)]))
+@settings(max_examples=8)
+def test_a_field_has_the_variance_that_training_assumes_for_a_box(down, across, box):
+    field = ErrorField(0, 0, tuple(np.eye(BANDS**2)[down * BANDS + across]))
+    rng = np.random.default_rng(0)
+    means = [field.draw(rng, (slice(50, 50 + box[0]), slice(9, 9 + box[1]))).mean() for _ in range(300)]
+    assert np.mean(np.square(means)) == pytest.approx(
+        box_gains(box[0])[down] * box_gains(box[1])[across], rel=0.3
+    )
 
 
 @pytest.mark.parametrize("settings", [{"fast": True}, {"samples": 1}, {"samples": 2}, {"samples": 30}])

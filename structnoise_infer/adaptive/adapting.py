@@ -176,9 +176,8 @@ def _dark_problems(model: Model, darks: Float32, scan: Float32) -> list[str]:
         problems.append("the calibration frames show a specimen or a scene")
     within = float(np.median(np.nanstd(darks, axis=(1, 2))))
     if np.ptp(levels := np.nanmean(darks, axis=(1, 2), dtype=float)) > 2 * _DARK_LEVELS * within:
-        problems.append(
-            f"the calibration frames lie at levels from {levels.min():.4g} to {levels.max():.4g} (several channels?)"
-        )
+        span = f"from {levels.min():.4g} to {levels.max():.4g}"
+        problems.append(f"the calibration frames lie at levels {span} (several channels?)")
     elif (below := levels.mean() - np.nanmean(scan, dtype=float)) > within:
         problems.append(f"its mean is {below:.3g} below that of the calibration frames (another offset?)")
     return problems

@@ -58,20 +58,19 @@ class DarkMean:
         rest -= columns + rows
         theirs = np.array([window.values for window in scan], np.float64)
         ours = np.array([centred[origin[0] :, origin[1] :][window.box] for window in scan], np.float64)
-        # Each of these differences shows one part alone, and little of the specimen.
-        by_column, by_row, by_pixel = (
-            _share(view(theirs), view(np.where(np.isnan(theirs), np.nan, ours)))
-            for view in (
-                lambda planes: np.nansum(np.diff(planes, axis=2), axis=1),
-                lambda planes: np.nansum(np.diff(planes, axis=1), axis=2),
-                lambda planes: np.nan_to_num(np.diff(np.diff(planes, axis=1), axis=2)),
-            )
-        )
+        ours[np.isnan(theirs)] = np.nan
+        by_column, by_row, by_pixel = map(_share, _differences(theirs), _differences(ours))
         steady = self.steady if self.count > 1 else by_pixel
         if not (by_column or by_row or by_pixel or steady):
             return None
         found = steady * shading + by_column * columns + by_row * rows + by_pixel * rest
         return np.asarray(found - found.mean(), np.float32)
+
+
+def _differences(planes: Array) -> tuple[Array, Array, Array]:
+    """They show the columns', the rows' and the pixels' offsets alone, and little of the specimen."""
+    across, down = np.diff(planes, axis=2), np.diff(planes, axis=1)
+    return np.nansum(across, axis=1), np.nansum(down, axis=2), np.nan_to_num(np.diff(down, axis=2))
 
 
 def _share(scan: Array, darks: Array) -> float:

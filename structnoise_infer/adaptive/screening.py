@@ -75,7 +75,7 @@ def _ceiling(values: Float32) -> float:
 
 
 def _mend_stuck(values: Float32, suspect: Array) -> None:
-    """Replace, in place, suspects that stand alone or in a line of one pixel. No lens gives so sharp a peak."""
+    """Replace suspects that stand alone or in a line of one pixel. No lens gives so sharp a peak."""
     if not suspect.any() or min(values.shape) < 3:
         return
     rows, columns = np.nonzero(suspect)

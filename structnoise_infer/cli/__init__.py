@@ -8,14 +8,14 @@ from typing import Annotated
 
 import typer
 
-from structnoise_infer.cli import checking, denoising, models, setup, training
+from structnoise_infer.cli import checking, denoising, measuring, models, setup, training
 from structnoise_infer.errors import MEMORY_ADVICE, StructnoiseError, is_out_of_memory
 from structnoise_infer.version import __version__
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for _commands in (denoising, checking, setup, training):
+for _commands in (denoising, measuring, checking, setup, training):
     app.add_typer(_commands.app)
 app.add_typer(models.app, name="models")
 

@@ -214,7 +214,7 @@ def _prepare(flags: dict[str, Any]) -> "Options":
         "device": flags["device"],
         "threads": flags["threads"],
         "axes": flags["axes"],
-        "channels": _parse_channels(flags["channels"]) if flags["channels"] else None,
+        "channels": parse_channels(flags["channels"]) if flags["channels"] else None,
         "allow_mismatch": flags["allow_mismatch"],
         "overwrite": flags["overwrite"],
         "preview": flags["preview"],
@@ -223,7 +223,7 @@ def _prepare(flags: dict[str, Any]) -> "Options":
     }
 
 
-def _parse_channels(given: list[str]) -> dict[int, str | None]:
+def parse_channels(given: list[str]) -> dict[int, str | None]:
     channels: dict[int, str | None] = {}
     for text in given:
         found = re.fullmatch(r"(\d{1,7})(?:=(.+))?", text)

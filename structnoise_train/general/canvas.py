@@ -24,7 +24,7 @@ def unit(values: Array) -> Array:
 
 
 class Canvas:
-    """`shape` is (planes, H, W). A number holds for the whole file, and a field differs from plane to plane."""
+    """`shape` is (planes, H, W). A number holds for the whole file; a field differs in each plane."""
 
     def __init__(self, rng: Rng, shape: tuple[int, int, int]) -> None:
         self.rng, self.shape = rng, shape

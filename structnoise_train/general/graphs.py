@@ -74,7 +74,7 @@ class EncoderGraph(nn.Module):
         """The outputs, and the features that the contexts come from."""
         image, mask, kernels, digest, brightness_gain, grain_share, variance_gain = inputs
         noise = self.encoder(image, mask, kernels, digest, brightness_gain)[1]
-        # Grain that is kept is an error of known size. Mostly its local mean, which makes a map that reads well.
+        # Grain that is kept is an error of known size. Its local mean makes a map that reads well.
         power = noise.grain.square()
         kept = _OWN_GRAIN * power + (1 - _OWN_GRAIN) * Blurs(mask, (2,))(power, 2)
         variance = variance_gain * noise.log_variance.exp() + (1 - grain_share) * kept
@@ -155,4 +155,4 @@ def _halved(content: bytes) -> bytes:
             model.graph.node.insert(
                 0, helper.make_node("Cast", [stored.name], [name], to=onnx.TensorProto.FLOAT)
             )
-    return model.SerializeToString()
+    return bytes(model.SerializeToString())

@@ -58,7 +58,7 @@ class Encoder(nn.Module):
         details = [squash(image - one) for one in blurs[1:]]
         across, down = Steps(image, mask, 3), Steps(image, mask, 2)
         spikes, along = lesser(across.peak, down.peak), runs(details[1], mask)
-        picked, loud = (filters(details[1], slice(FILTERS)) * mask).split([FILTERS - 1, 1], 1)
+        picked, loud = (filters(details[1], slice(FILTERS)) * mask).split_with_sizes([FILTERS - 1, 1], 1)
         # Near an edge a narrow filter sees only a part of a wave or a stripe.
         loud = loud / filters(mask, _ENVELOPE).detach().clamp(min=0.2)
         brightness = (blurs[1] * brightness_gain).clamp(-8, 8)
@@ -66,7 +66,7 @@ class Encoder(nn.Module):
         views += [details[1] - along, loud, squash(spikes)]
         with precision(image):
             found, features = self.first(torch.cat(views, 1), digest)
-        free, log_variance, shares, gates, run_shares, loud_share, spike_gate = found.split(
+        free, log_variance, shares, gates, run_shares, loud_share, spike_gate = found.split_with_sizes(
             [2, 1, FILTERS - 1, 4, 4, 1, 1], 1
         )
         free = unsquash(free)
@@ -97,7 +97,7 @@ class Encoder(nn.Module):
         views = squash(torch.cat(scaled, 1) / sd)
         with precision(image):
             found, features = self.second(torch.cat([views, log_sd / 2, mask], 1), digest, first.features)
-        free, log_variance, left_share, grain_share, gates = found.split([2, 1, 1, 1, 3], 1)
+        free, log_variance, left_share, grain_share, gates = found.split_with_sizes([2, 1, 1, 1, 3], 1)
         free = sd * free
         gated = _gate(gates + 1) * torch.cat([lines, lesser(lines, down.peak), -light], 1)
         structured = first.structured + free[:, :1] + 0.25 * left_share * left + gated[:, :1]

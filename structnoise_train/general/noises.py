@@ -1,4 +1,4 @@
-"""A wide random family of detector noise. Each function draws one detector, and records all planes with it."""
+"""A wide random family of detector noise. Each function draws one detector for all planes."""
 
 import numpy as np
 
@@ -91,7 +91,7 @@ def hum(c: Canvas) -> Array:
 
 
 def pickup(c: Canvas) -> Array:
-    """What a scanner's amplifier picks up: tones, their harmonics and resonances in time, laid out in rows."""
+    """What a scanner's amplifier picks up: tones, their harmonics and resonances, laid out in rows."""
     line = round(c.width * c.uniform(1.05, 1.6))
     length = 2 ** int(np.ceil(np.log2(line * c.height)))
     frequency = np.fft.rfftfreq(length).astype("f")
@@ -117,7 +117,7 @@ def blotches(c: Canvas) -> Array:
 
 
 def curtains(c: Canvas, ground: Array) -> Array:
-    """Wide, strong, uneven streaks and shadows down the columns. Only the user can tell them from a specimen."""
+    """Uneven streaks and shadows down the columns. Only the user can tell them from a specimen."""
     size = c.larger(128, 32)
     angle, length, breadth = c.chance(0.45) * c.uniform(-0.09, 0.09), c.between(25, 500), c.between(0.35, 4)
     source = c.normal(*size)
@@ -174,4 +174,4 @@ def spikes(c: Canvas) -> Array:
     """Hot pixels and cosmic rays, in units of the grain."""
     found = c.rare(c.between(1e-4, 1e-2)).astype("f")
     found[found > 0] = c.rng.lognormal(0, c.uniform(0.3, 1.2), int(found.sum()))
-    return found * (c.between(6, 300) * c.sign(0.15))
+    return np.asarray(found * (c.between(6, 300) * c.sign(0.15)))

@@ -106,7 +106,7 @@ class Reader(nn.Module):
         self.out, self.digest = nn.Conv2d(_WIDTH, FILTERS, 1), nn.Linear(2 * _WIDTH, DIGEST)
 
     def forward(self, features: Tensor) -> Reading:
-        split, log_base, power, amount = features.split([FEATURES + 2, 1, 1, 1], 1)
+        split, log_base, power, amount = features.split_with_sizes([FEATURES + 2, 1, 1, 1], 1)
         log_shares = self.splitter(split).float()
         noise, signal = (log_shares.detach() + log_base).chunk(2, 1)
         # White noise has about the geometric mean of a spectrum whose peaks and lines are narrow.

@@ -146,7 +146,8 @@ def _structured(c: Canvas, kind: str, sd: float, light: Array, darks: bool) -> t
 
 def _told(c: Canvas, ground: Array, truth: Array, sd: float) -> tuple[Array, Array]:
     """The noise that is removed only on the user's word, and what a drift adds to the truth."""
-    found, slow = np.zeros((2, *c.shape), np.float32)
+    found: Array = np.zeros(c.shape, np.float32)
+    slow = np.zeros_like(found)
     if c.chance(0.88):
         curtains = noises.curtains(c, ground) * c.between(0.05, 2.5) * max(1, sd)
         shadows = truth * np.expm1((curtains / (float(truth.mean()) + 1)).clip(-3, 1.5))

@@ -100,7 +100,7 @@ def lattice(c: Canvas, ground: Array) -> Array:
     if single and c.chance(0.45):
         # Fringes, which a specimen delays.
         place = (
-            place + period / TAU * c.between(0.3, 1.7) * np.maximum(c.field(c.rng.integers(12, 32)), 0) ** 2
+            place + period / TAU * c.between(0.3, 1.7) * np.maximum(c.field(int(c.uniform(12, 32))), 0) ** 2
         )
     else:
         place = (

@@ -45,11 +45,9 @@ class Steps:
     """Each pixel less its neighbour before it and after it along one axis; 0 where either is masked."""
 
     def __init__(self, values: Tensor, mask: Tensor, axis: int) -> None:
-        head, tail = (
-            (..., slice(-1), *[slice(None)] * (3 - axis)),
-            (..., slice(1, None), *[slice(None)] * (3 - axis)),
-        )
-        steps, other = (values[tail] - values[head]) * mask[tail] * mask[head], (0, 0) * (3 - axis)
+        length, other = values.shape[axis] - 1, (0, 0) * (3 - axis)
+        (head, tail), masks = ([one.narrow(axis, at, length) for at in (0, 1)] for one in (values, mask))
+        steps = (tail - head) * masks[0] * masks[1]
         self.before, self.after = F.pad(steps, (*other, 1, 0)), F.pad(-steps, (*other, 0, 1))
 
     @property

@@ -1,0 +1,60 @@
+"""Error bars for any function of an image."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import prod
+from typing import Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from structnoise_infer.arrays import Array, Float32
+from structnoise_infer.errors import InputError, UsageError
+from structnoise_infer.jobs.job import Options, label
+from structnoise_infer.measuring.intervals import quantile_interval
+from structnoise_infer.measuring.posterior import LEAST_FOR_QUANTILES, Posterior, Source, opened, sampling_job
+from structnoise_infer.moments import GROUP
+from structnoise_infer.tiling import whole
+
+_HELD_PIXELS = 2**27
+
+
+@dataclass(frozen=True, eq=False)
+class Interval:
+    """The mean, sd and 90% interval of `values`, which holds a function's value for each sample."""
+
+    mean: Array
+    sd: Array
+    low: Array
+    high: Array
+    values: Array
+
+
+def measure_function(
+    scan: Source, function: Callable[[Float32], ArrayLike], **options: Unpack[Options]
+) -> Interval:
+    """Apply `function` to each posterior sample of `scan`, a file or an array.
+
+    A sample has the scan's shape and axis order. The function gives a number, or an array of one shape.
+    Samples are drawn a few at a time, and are those that `denoise` saves. Channels that are not chosen are NaN.
+    """
+    job, values = sampling_job(LEAST_FOR_QUANTILES, dict(options)), []
+    with opened(scan, job.axes) as (image, *others):
+        if others:
+            raise InputError(f"{label(image)}: holds {1 + len(others)} series. Give one of them as an array.")
+        posterior, count = Posterior.of(job, image), job.settings.draws
+        room = max(1, _HELD_PIXELS // prod(image.shape))
+        step = room // GROUP * GROUP or room
+        for first in range(0, count, step):
+            job.progress(label(image), first / count)
+            numbers = range(first, min(first + step, count))
+            samples = np.full((len(numbers), *image.shape), np.nan, np.float32)
+            for index in np.ndindex(image.shape[:-2]):
+                if posterior.channel(index) in posterior.models:
+                    for piece in posterior.pieces(index, whole(image.shape), numbers):
+                        samples[:, *index, *piece.box] = piece.estimate.samples
+            values += [np.array(function(image.restore_order(one)), float) for one in samples]
+    if len({one.shape for one in values}) > 1:
+        raise UsageError("the function must give a number, or an array of the same shape for every sample.")
+    found = np.array(values)
+    return Interval(found.mean(0), *quantile_interval(found), found)
