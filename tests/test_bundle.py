@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from structnoise_infer import manifest, publishing
 from structnoise_infer.bundle import Bundle, pack_arrays, read_bundle
 from structnoise_infer.errors import ModelError, OutputError
+from structnoise_infer.ownership import FolderKind
 from structnoise_infer.shipping import write_zip
 
 FILES = st.dictionaries(st.sampled_from(["a.onnx", "b.npz", "README.md"]), st.binary(max_size=40))
@@ -60,7 +61,7 @@ def test_arrays_come_back_and_a_pickle_does_not(model):
 
 
 def write_folder(final, text, then=lambda: None):
-    with publishing.publishing(final) as partial:
+    with publishing.publishing(final, FolderKind("a test", lambda path: {"old", "new"})) as partial:
         partial.mkdir()
         (partial / text).touch()
         then()

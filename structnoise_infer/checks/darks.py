@@ -113,6 +113,7 @@ def _score(model: Model, values: Float32) -> Array:
     missing = np.isnan(values)
     # Frames that are wildly off must fail the check, not overflow the network.
     limits = -1e3, 1e3
+    assert model.interpolator is not None
     fill(values, missing, model.interpolator, limits)
     scores = model.score_noise(values)
     innovation = np.where(missing, np.nan, np.clip(scores.innovation, -_CLIP, _CLIP))

@@ -74,6 +74,7 @@ def _differences(model: Model, window: Window, dark_variance: Array) -> tuple[Ar
     seen = window.values - level
     bad = outlying(norm, window) | np.isnan(seen)
     if bad.any():
+        assert model.interpolator is not None
         fill(seen, bad, model.interpolator, norm.limits)
     estimate = denoise_window(
         model, seen, Tile(whole(seen.shape), whole(seen.shape)), 0, Settings(fast=True)

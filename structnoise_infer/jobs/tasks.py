@@ -164,7 +164,7 @@ class CheckFit:
             model, settings, darks = worker.model(index), self.plan.settings, self.calibration
             try:
                 if model.needs_adapting:
-                    chosen = darks and darks.for_channel(index, image, len(self.plan.channels))
+                    chosen = darks.for_channel(index, image, len(self.plan.channels)) if darks else None
                     adaptations[index] = adapt(model, image, index, settings, chosen)
                 else:
                     model.pattern_for(image.shape, settings.origin)
