@@ -65,7 +65,8 @@ def test_zarr_that_is_no_image(tmp_path):
     group = zarr.open_group(tmp_path / "a.zarr", mode="w")
     assert "no OME-Zarr image" in refusal(tmp_path / "a.zarr")
     write_ome_zarr(group, ramp(2, 1, 4, 5))
-    group["full"].resize((2, 1, 10**6, 10**6))
+    # Not by resizing, for which zarr 3.1.0 lists every chunk.
+    group.create_array("full", shape=(2, 1, 10**6, 10**6), dtype="u2", overwrite=True)
     assert "past the limit" in refusal(tmp_path / "a.zarr")
 
 
