@@ -42,9 +42,9 @@ def adapt(model: Model, image: Image, channel: int, settings: Settings, darks: D
     origin = settings.origin or (0, 0)
     if darks:
         dark_windows = _screened(Screen.of(stacked(darks.windows), darks.saturation), darks.windows)
-        if not dark_windows or np.isfinite(frames := stacked(dark_windows)).sum() < MIN_PIXELS:
+        if np.isfinite(frames := stacked(dark_windows)).sum() < MIN_PIXELS:
             raise darks.unusable()
-        offset = float(darks.mean.frame.mean(dtype=float) if darks.mean else np.nanmean(frames, dtype=float))
+        offset = float(np.nanmean(darks.mean.frame if darks.mean else frames, dtype=np.float64))
         problems = _dark_problems(model, frames, stacked(windows))
         if darks.mean and _lies_within(image, darks.mean.frame.shape, settings.origin):
             pattern = darks.mean.pattern(windows, origin)
@@ -133,10 +133,9 @@ def _adaptation(
         (found.level - reach, found.level + reach)
         for reach in (10 * found.sd + units * found.unit for units in (_STUCK, _OUTLYING))
     )
+    low, high = (limit - offset for limit in limits)
     return Adaptation(
-        Normalisation(
-            offset, found.level - offset, found.unit, 0, *np.subtract(limits, offset).tolist(), keeps_offset
-        ),
+        Normalisation(offset, found.level - offset, found.unit, 0, low, high, keeps_offset),
         Verdict("not checked", (), {}),
         transposed(noise) if found.turned else noise,
         reading | dict(zip(GUIDE[2:], map(_scalar, scalars), strict=True)),

@@ -36,7 +36,7 @@ def measure_function(
     """Apply `function` to each posterior sample of `scan`, a file or an array.
 
     A sample has the scan's shape and axis order. The function gives a number, or an array of one shape.
-    Samples are drawn a few at a time, and are those that `denoise` saves. Channels that are not chosen are NaN.
+    Samples are drawn a few at a time, and are those that `denoise` saves. Channels left out are NaN.
     """
     job, values = sampling_job(LEAST_FOR_QUANTILES, dict(options)), []
     with opened(scan, job.axes) as (image, *others):

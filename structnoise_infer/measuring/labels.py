@@ -43,8 +43,8 @@ class Labels:
         values = self.image.read(tuple(own), *box)
         if not (valid := (values >= 0) & (values <= MAX_LABEL) & (values == np.floor(values))).all():
             raise InputError(
-                f"{_name(self.image)}: holds the value {values[~valid][0]:g}, so it is no label image. Labels "
-                f"are whole numbers from 1 to {MAX_LABEL:,}, and 0 is unlabelled."
+                f"{_name(self.image)}: holds the value {values[~valid][0]:g}, so it is no label image. "
+                f"Labels are whole numbers from 1 to {MAX_LABEL:,}, and 0 is unlabelled."
             )
         return values.astype(np.int32)
 

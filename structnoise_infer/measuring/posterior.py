@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike
@@ -59,7 +60,7 @@ def sampling_job(least: int, options: dict[str, Any]) -> Job:
         raise UsageError("a model that was trained on pairs has no posterior, so it gives no error bars.")
     if not least <= job.settings.draws <= MAX_SAVED:
         raise UsageError(
-            f"these error bars need from {least} to {MAX_SAVED} samples. Leave out --fast, or change --samples."
+            f"error bars need from {least} to {MAX_SAVED} samples. Leave out --fast, or change --samples."
         )
     return job
 
@@ -67,8 +68,8 @@ def sampling_job(least: int, options: dict[str, Any]) -> Job:
 @contextmanager
 def opened(source: Source, axes: str | None) -> Iterator[list[Image]]:
     """The series of a file, or an array."""
-    is_file = isinstance(source, str | os.PathLike | Request)
-    with (
-        open_images(source, axes=axes) if is_file else nullcontext([from_array(source, axes=axes)]) as images
-    ):
-        yield images
+    if isinstance(source, str | os.PathLike | Request):
+        with open_images(source if isinstance(source, Request) else Path(source), axes=axes) as images:
+            yield images
+    else:
+        yield [from_array(source, axes=axes)]
