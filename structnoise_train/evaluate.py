@@ -65,7 +65,7 @@ def evaluate(result_store: str | Path, truth_file: str | Path, *, axes: str | No
     with open_images(truth_file, axes=axes) as images:
         if len(images) != 1:
             raise InputError(f"{truth_file}: holds {len(images)} series; give a truth with one")
-        truth = images[0]
+        truth = images[0].as_recorded or images[0]
         if _squeezed(truth.shape) != _squeezed(mean.shape):
             raise InputError(
                 f"{truth_file}: has shape {truth.shape}, but the result has {mean.shape}; "

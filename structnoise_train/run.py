@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from structnoise_infer.arrays import Float32
 from structnoise_infer.errors import DeviceError, InputError, OutputError, UsageError
+from structnoise_infer.images.request import Frames, Reading
 from structnoise_infer.ownership import FileKind, remove
 from structnoise_infer.publishing import publishing, reserve, writing
 from structnoise_infer.report.markup import PAGE
@@ -48,6 +49,9 @@ class Recipe(Struct, frozen=True, kw_only=True):
     gain: float | None = None
     channel: int | None = None
     axes: str | None = None
+    stack: bool = False
+    dataset: str | None = None
+    partial: bool = False
     config: Config
     seed: int = 0
     start: str | None = None
@@ -187,7 +191,10 @@ class Inputs:
     def read(cls, recipe: Recipe) -> "Inputs":
         saved = None if recipe.noise_model is None else load_noise_model(Path(recipe.noise_model))
         if saved is None:
-            frames = read_recipe_planes(recipe, recipe.calibration or recipe.repeats, MAX_DARK_PIXELS)
+            # With no images beside them, --dataset can only mean these frames.
+            is_dark = recipe.calibration and (recipe.noisy or recipe.dataset is None)
+            paths = recipe.calibration or recipe.repeats
+            frames = read_recipe_planes(recipe, paths, MAX_DARK_PIXELS, "darks" if is_dark else "projections")
         else:
             frames = [plane.numpy() for plane in saved.frames]
         repeats = saved.repeats if saved else bool(recipe.repeats)
@@ -196,7 +203,8 @@ class Inputs:
                 "--flats give the gain only together with dark frames. Leave them out, or give --gain."
             )
         images = read_recipe_planes(recipe, recipe.noisy, MAX_IMAGE_PIXELS)
-        return cls(images, frames, repeats, read_recipe_planes(recipe, recipe.flats, MAX_DARK_PIXELS), saved)
+        flats = read_recipe_planes(recipe, recipe.flats, MAX_DARK_PIXELS, "flats")
+        return cls(images, frames, repeats, flats, saved)
 
     def prepare(self, gain: float | None, device: torch.device) -> tuple[Data, str]:
         """The surveyed and standardised data, and a hash of the pixels. It changes the planes in place."""
@@ -224,5 +232,10 @@ def load_data(recipe: Recipe, device: torch.device) -> tuple[Data, str]:
     return Inputs.read(recipe).prepare(recipe.gain, device)
 
 
-def read_recipe_planes(recipe: Recipe, inputs: Sequence[str], most_pixels: int) -> list[Float32]:
-    return read_planes(inputs, channel=recipe.channel, axes=recipe.axes, most_pixels=most_pixels)
+def read_recipe_planes(
+    recipe: Recipe, inputs: Sequence[str], most_pixels: int, frames: Frames = "projections"
+) -> list[Float32]:
+    reading = Reading(recipe.axes, recipe.dataset, recipe.partial, recipe.stack)
+    return read_planes(
+        inputs, channel=recipe.channel, reading=reading, most_pixels=most_pixels, frames=frames
+    )

@@ -7,22 +7,29 @@ import numpy as np
 
 from structnoise_infer.arrays import Float32
 from structnoise_infer.errors import InputError
-from structnoise_infer.images import Image, find_images, open_images
+from structnoise_infer.images import Image, open_images
+from structnoise_infer.images.grouping import plane_sources
+from structnoise_infer.images.request import Frames, Reading
 
 MIN_SIDE = 16
 
 
 def read_planes(
-    inputs: Sequence[str | Path], *, channel: int | None, axes: str | None, most_pixels: int
+    inputs: Sequence[str | Path],
+    *,
+    channel: int | None,
+    reading: Reading,
+    most_pixels: int,
+    frames: Frames = "projections",
 ) -> list[Float32]:
     """The planes of files, folders and globs. Inf and saturated pixels become NaN, which marks a gap.
 
     Past `most_pixels`, evenly spaced planes are taken, and of a larger plane, its middle.
     """
-    paths = find_images(inputs) if inputs else []
+    requests = plane_sources(inputs, reading, frames)
     sizes = []
-    for path in paths:
-        with open_images(path, axes=axes) as images:
+    for request in requests:
+        with open_images(request) as images:
             sizes += [image.shape[-2] * image.shape[-1] for image in images for _ in _indices(image, channel)]
     if not sizes:
         return []
@@ -30,8 +37,8 @@ def read_planes(
     wanted = set(np.linspace(0, len(sizes) - 1, count).round().astype(int).tolist())
 
     planes, number = [], 0
-    for path in paths:
-        with open_images(path, axes=axes) as images:
+    for request in requests:
+        with open_images(request) as images:
             for image in images:
                 for index in _indices(image, channel):
                     if number in wanted:

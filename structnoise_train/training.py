@@ -58,6 +58,9 @@ def train(
     config: Config = PRESETS["compact"],
     channel: int | None = None,
     axes: str | None = None,
+    stack: bool = False,
+    dataset: str | None = None,
+    partial: bool = False,
     seed: int = 0,
     device: str = "auto",
     credit: str = "",
@@ -83,6 +86,9 @@ def train(
         gain=gain,
         channel=channel,
         axes=axes,
+        stack=stack,
+        dataset=dataset,
+        partial=partial,
         config=config if start is None else starting_config(config),
         seed=seed,
     )
@@ -117,6 +123,9 @@ def train_noise(
     config: Config = PRESETS["compact"],
     channel: int | None = None,
     axes: str | None = None,
+    stack: bool = False,
+    dataset: str | None = None,
+    partial: bool = False,
     seed: int = 0,
     device: str = "auto",
     overwrite: bool = False,
@@ -135,7 +144,17 @@ def train_noise(
     if not paths:
         raise UsageError("give the frames to learn the noise from.")
     darks, repeated = ((), paths) if repeats else (paths, ())
-    recipe = Recipe(calibration=darks, repeats=repeated, channel=channel, axes=axes, config=config, seed=seed)
+    recipe = Recipe(
+        calibration=darks,
+        repeats=repeated,
+        channel=channel,
+        axes=axes,
+        stack=stack,
+        dataset=dataset,
+        partial=partial,
+        config=config,
+        seed=seed,
+    )
     folder, chosen, inputs = RunFolder.beside(out), choose_device(device), Inputs.read(recipe)
     frames = [torch.tensor(plane) for plane in inputs.frames]
     data, data_hash = inputs.prepare(None, chosen)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from structnoise_infer import InputError, MismatchError, OutputError, Settings, denoise, load_model
 from structnoise_infer.errors import TrainingError
+from structnoise_infer.images.request import Reading
 from structnoise_infer.synthetic import tissue
 from structnoise_train import graphs, loop
 from structnoise_train.checkpoint import load_checkpoint
@@ -325,8 +326,8 @@ def test_training_reads_one_chosen_channel_and_thins_large_inputs(tmp_path):
     stack[0, 1, 0, 0] = 65535
     tifffile.imwrite(tmp_path / "two.tif", stack, imagej=True, metadata={"axes": "TCYX"})
     with pytest.raises(InputError, match="--channel"):
-        read_planes([tmp_path], channel=None, axes=None, most_pixels=10**6)
-    planes = read_planes([tmp_path], channel=1, axes=None, most_pixels=4 * 256)
+        read_planes([tmp_path], channel=None, reading=Reading(), most_pixels=10**6)
+    planes = read_planes([tmp_path], channel=1, reading=Reading(), most_pixels=4 * 256)
     assert [plane[5, 5] for plane in planes] == [1, 7, 13, 19]
     assert np.isnan(planes[0][0, 0])
 

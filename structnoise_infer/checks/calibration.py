@@ -19,7 +19,9 @@ from structnoise_infer.checks.stand_ins import from_lines, from_repeats, read_re
 from structnoise_infer.checks.verdict import Verdict
 from structnoise_infer.checks.windows import MIN_SIDE, Window, read_windows, require_channel, spread
 from structnoise_infer.errors import InputError, UsageError
-from structnoise_infer.images import Image, find_images, from_array, open_images
+from structnoise_infer.images import Image, Request, from_array, open_images
+from structnoise_infer.images.grouping import plane_sources
+from structnoise_infer.images.request import Frames, Reading
 from structnoise_infer.model import Model
 from structnoise_infer.paths import PathLike, printable
 from structnoise_infer.publishing import publishing, reserve
@@ -50,6 +52,9 @@ def check(
     *,
     channel: int | None = None,
     axes: str | None = None,
+    stack: bool = False,
+    dataset: str | None = None,
+    partial: bool = False,
     origin: tuple[int, int] | None = None,
     report: PathLike | None = None,
     history: PathLike | None = None,
@@ -84,14 +89,17 @@ def check(
             parts = {"": _read(model, images, 1, channel, origin)}
     else:
         given = [calibration] if isinstance(calibration, str | os.PathLike) else calibration
-        paths = find_images([Path(path) for path in given])
-        if not paths:
+        frames: Frames = "darks" if source == "darks" and dataset is None else "projections"
+        requests = plane_sources(
+            [Path(path) for path in given], Reading(axes, dataset, partial, stack), frames
+        )
+        if not requests:
             raise InputError("no calibration frames were given.")
-        names = [printable(str(path)) for path in paths]
+        names = [printable(str(request.path)) for request in requests]
         if source == "repeats":
-            parts = {"": from_repeats(norm, read_repeat_files(paths, axes, channel), MAX_PIXELS)}
+            parts = {"": from_repeats(norm, read_repeat_files(requests, channel), MAX_PIXELS)}
         else:
-            parts = _read_files(model, paths, axes, channel, origin)
+            parts = _read_files(model, requests, channel, origin)
 
     outcome = _judge(model, reference, [window for windows in parts.values() for window in windows])
     verdict = outcome.verdict
@@ -113,21 +121,21 @@ def check(
         append(Path(history), record)
     if report is not None:
         past = [old for old in past if (old.fingerprint, old.channel) == (record.fingerprint, channel)]
-        with publishing(Path(report), PAGE) as partial:
-            partial.write_bytes(render(record, outcome.tests, outcome.direct, reference.direct, past))
+        with publishing(Path(report), PAGE) as page:
+            page.write_bytes(render(record, outcome.tests, outcome.direct, reference.direct, past))
     return verdict
 
 
 def _read_files(
-    model: Model, paths: Sequence[Path], axes: str | None, channel: int | None, origin: tuple[int, int] | None
+    model: Model, requests: Sequence[Request], channel: int | None, origin: tuple[int, int] | None
 ) -> dict[str, list[Window]]:
-    chosen = spread(len(paths), _MAX_FILES)
+    chosen = spread(len(requests), _MAX_FILES)
     parts = {}
     for number in chosen:
-        with open_images(paths[number], axes=axes) as images:
+        with open_images(requests[number]) as images:
             windows = _read(model, images, len(chosen), channel, origin)
         first = number * _MAX_WINDOWS
-        parts[printable(str(paths[number]))] = [
+        parts[printable(str(requests[number].path))] = [
             replace(window, frame=first + window.frame) for window in windows
         ]
     return parts

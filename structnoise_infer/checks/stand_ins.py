@@ -1,7 +1,6 @@
 """For a model that saw no darks: derive noise from the frames to check, as its training did."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from structnoise_infer.checks.lines import noise_from_lines
 from structnoise_infer.checks.repeats import noise_from_repeats
 from structnoise_infer.checks.windows import MIN_SIDE, Window, plane_indices
 from structnoise_infer.errors import InputError
-from structnoise_infer.images import Image, open_images
+from structnoise_infer.images import Image, Request, open_images
 from structnoise_infer.manifest import Lines, Normalisation
 
 _MOST_REPEATS, _REPEAT_SIDE = 32, 512
@@ -48,12 +47,12 @@ def read_repeats(images: Sequence[Image], channel: int | None, most: int = _MOST
     return planes
 
 
-def read_repeat_files(paths: Sequence[Path], axes: str | None, channel: int | None) -> list[Float32]:
+def read_repeat_files(requests: Sequence[Request], channel: int | None) -> list[Float32]:
     """Repeats may lie in a file each."""
     planes: list[Float32] = []
-    for path in paths:
+    for request in requests:
         if len(planes) < _MOST_REPEATS:
-            with open_images(path, axes=axes) as images:
+            with open_images(request) as images:
                 planes += read_repeats(images, channel, _MOST_REPEATS - len(planes))
     return planes
 

@@ -28,6 +28,9 @@ def check(
     ] = None,
     channel: options.Channel = None,
     axes: options.Axes = None,
+    stack: options.Stack = False,
+    dataset: options.Dataset = None,
+    partial: options.Partial = False,
     origin: options.Origin = None,
     json: options.Json = False,
 ) -> None:
@@ -38,7 +41,16 @@ def check(
     from structnoise_infer import checks
 
     verdict = checks.check(
-        calibration, model, channel=channel, axes=axes, origin=origin, report=report, history=history
+        calibration,
+        model,
+        channel=channel,
+        axes=axes,
+        stack=stack,
+        dataset=dataset,
+        partial=partial,
+        origin=origin,
+        report=report,
+        history=history,
     )
     if json:
         print_json(asdict(verdict) | {"message": verdict.message, "report": report})

@@ -18,6 +18,15 @@ Axes = Annotated[
     str | None,
     typer.Option(metavar="AXES", help="The stored axes in order, such as ZYX, to override the file's."),
 ]
+Stack = Annotated[
+    bool, typer.Option("--stack", help="Read each folder or glob of slices as one volume or movie.")
+]
+Dataset = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The array to read in an HDF5 or .npz file.")
+]
+Partial = Annotated[
+    bool, typer.Option("--partial", help="Take the planes of an acquisition that was stopped.")
+]
 Channel = Annotated[int | None, typer.Option(min=0, metavar="N", help="The channel to use, counted from 0.")]
 Origin = Annotated[
     tuple[int, int] | None,

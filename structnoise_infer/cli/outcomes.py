@@ -53,6 +53,12 @@ def report_left_out(left_out: "LeftOut") -> None:
 
 def _notes(record: "Record") -> Iterator[str]:
     gap = "NaN" if record.dtype.startswith("float") else "0"
+    source = record.input
+    if source.slices:
+        yield f"{source.slices:,} files read as {source.axes} {source.shape}"
+    if source.declared_planes:
+        taken = f"the result is {source.axes} {source.shape}"
+        yield f"warning: the input declares {source.declared_planes:,} planes and is not whole; {taken}"
     if not record.variance:
         yield "no variance: a model that was trained on pairs has no posterior"
     if record.channels_left_out:

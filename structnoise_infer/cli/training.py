@@ -76,6 +76,9 @@ def train(
     ] = None,
     channel: options.Channel = None,
     axes: options.Axes = None,
+    stack: options.Stack = False,
+    dataset: options.Dataset = None,
+    partial: options.Partial = False,
     seed: options.Seed = 0,
     device: Device = "auto",
     credit: Credit = "",
@@ -132,6 +135,9 @@ def train_pairs(
     preset: Preset = "compact",
     channel: options.Channel = None,
     axes: options.Axes = None,
+    stack: options.Stack = False,
+    dataset: options.Dataset = None,
+    partial: options.Partial = False,
     seed: options.Seed = 0,
     device: Device = "auto",
     credit: Credit = "",
@@ -162,6 +168,9 @@ def train_noise(
     noise: Noise = "autoregressive",
     channel: options.Channel = None,
     axes: options.Axes = None,
+    stack: options.Stack = False,
+    dataset: options.Dataset = None,
+    partial: options.Partial = False,
     seed: options.Seed = 0,
     device: Device = "auto",
     overwrite: options.Overwrite = False,
@@ -287,8 +296,9 @@ def _training(flags: dict[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
     from structnoise_train import training
     from structnoise_train.config import configure
 
-    names = ("out", "channel", "axes", "seed", "device", "overwrite", "credit", "notes")
-    shared = {name: flags[name] for name in names if name in flags}
+    names = ("out", "seed", "device", "overwrite", "credit", "notes")
+    reading = ("channel", "axes", "stack", "dataset", "partial")
+    shared = {name: flags[name] for name in (*names, *reading) if name in flags}
     if "preset" in flags:
         shared["config"] = configure(
             flags["preset"], **{name: flags[name] for name in ("noise", "method") if name in flags}

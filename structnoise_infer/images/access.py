@@ -20,8 +20,9 @@ _ENTRY_BYTES = 512
 class Access(ExitStack):
     """Hold `lock` while calling a method. Readers add their library's handles with `enter_context`."""
 
-    def __init__(self) -> None:
+    def __init__(self, scratch_folder: Path | None = None) -> None:
         super().__init__()
+        self._scratch_folder = scratch_folder
         self.lock = threading.Lock()
         self.closed = False
         self._handle: tuple[Path, BinaryIO] | None = None
@@ -63,7 +64,7 @@ class Access(ExitStack):
 
     def _scratch_file(self) -> IO[bytes]:
         if not self._scratch:
-            self._scratch = self.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+            self._scratch = self.enter_context(tempfile.TemporaryFile(buffering=0, dir=self._scratch_folder))  # noqa: SIM115
         return self._scratch
 
     def spill(self, data: bytes) -> int:
@@ -74,6 +75,8 @@ class Access(ExitStack):
             while rest:
                 rest = rest[file.write(rest) :]
         except OSError as error:
+            if self._scratch_folder:
+                raise
             raise OSError(
                 error.errno,
                 f"it has to be unpacked in {tempfile.gettempdir()} ({error.strerror}); "

@@ -95,7 +95,10 @@ def read(path: Path, access: Access) -> list[Stored]:
 
 def series_key(path: Path) -> Hashable | None:
     """What the slices of one volume share. None for a file that is no such slice, such as a radiograph."""
-    header = pydicom.dcmread(path, stop_before_pixels=True)
+    return _series_key(pydicom.dcmread(path, stop_before_pixels=True))
+
+
+def _series_key(header: pydicom.Dataset) -> Hashable | None:
     if (
         int(header.get("NumberOfFrames") or 1) > 1
         or not header.get("SeriesInstanceUID")
@@ -111,13 +114,18 @@ def series_key(path: Path) -> Hashable | None:
 
 def series_order(paths: Sequence[Path]) -> Order | None:
     """Slices by their depth. If each depth recurs equally often, the repeats are time points."""
-    found = []
+    found, keys = [], set()
     for path in paths:
         header = pydicom.dcmread(path, stop_before_pixels=True)
-        if len(depths := _depths(header)) != 1:
+        keys.add(_series_key(header))
+        if None in keys:
             return None
+        if len(keys) > 1:
+            raise RefusalError(
+                f"{path.name} is of another DICOM series than {paths[0].name}; keep them apart"
+            )
         turn = [int(header.get(name) or 0) for name in ("TemporalPositionIdentifier", "InstanceNumber")]
-        found.append((round(depths[0], 3), turn, path))
+        found.append((round(_depths(header)[0], 3), turn, path))
     found.sort()
     repeats = Counter(depth for depth, _, _ in found)
     ordered, count = [path for _, _, path in found], len(found) // len(repeats)

@@ -21,6 +21,7 @@ _OWN_MARK = "structnoise"
 _OWN_UNFINISHED = re.compile(r"\.partial(-\w+)?\Z")
 _COPY_SUFFIXES = (".part", ".filepart", ".crdownload", ".tmp")
 _NAMED_IN_ERRORS = 3
+SUBFOLDER = "is a subfolder, which is not searched"
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,11 @@ class LeftOut:
 
 @dataclass
 class Listing:
-    """Everything that was seen is in one of the two lists."""
+    """Everything that was seen is in one of the two lists. `found_in` has each image's folder or glob."""
 
     images: list[Path] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)
+    found_in: dict[Path, Path] = field(default_factory=dict)
 
 
 @dataclass
@@ -71,6 +73,7 @@ def list_inputs(inputs: Sequence[str | Path]) -> Listing:
             raise _no_images(given, part)
         found.images += part.images
         found.left_out += part.left_out
+        found.found_in |= {path: Path(given) for path in part.images if path != Path(given)}
     if inputs and not found.images:
         raise _no_images(inputs[0], found)
     return _once_each(found, known)
@@ -124,7 +127,7 @@ def _expand(path: Path, known: Headers) -> Listing:
 
 def _sort_out(paths: Iterable[Path], known: Headers) -> Listing:
     found = Listing()
-    for path in sorted(paths, key=_natural_order):
+    for path in sorted(paths, key=natural_order):
         if left_out := _why_left_out(path, known):
             found.left_out.append(left_out)
         else:
@@ -132,7 +135,7 @@ def _sort_out(paths: Iterable[Path], known: Headers) -> Listing:
     return found
 
 
-def _natural_order(path: Path) -> tuple[list[str | int], str]:
+def natural_order(path: Path) -> tuple[list[str | int], str]:
     """scan2 before scan10, and the same on every system."""
     parts = re.split(r"(\d+)", path.as_posix().casefold())
     return [int(part) if n % 2 else part for n, part in enumerate(parts)], path.as_posix()
@@ -149,13 +152,15 @@ def _why_left_out(path: Path, known: Headers) -> LeftOut | None:
         return LeftOut(path, "is named as unfinished work")
     if path.suffix.lower() in _COPY_SUFFIXES:
         return LeftOut(path, "is named as an unfinished copy")
+    if path.name == "DICOMDIR":
+        return LeftOut(path, "is an index of DICOM files")
     result = LeftOut(path, "is an earlier result")
     try:
         with guarded(path):
             if is_zarr(path):
                 return result if _OWN_MARK in _zarr_attributes(path) else None
             if path.is_dir():
-                return LeftOut(path, "is a subfolder, which is not searched")
+                return LeftOut(path, SUBFOLDER)
             if path.exists() and not path.is_file():
                 return LeftOut(path, "is a pipe, a socket or a device")
             if is_own_picture(path):
@@ -190,7 +195,7 @@ def _once_each(found: Listing, known: Headers) -> Listing:
             repeats.append(LeftOut(path, f"is read already, as {first} or a part of it"))
     # What a folder leaves out may have been named outright too.
     left_out = [one for one in found.left_out if _identity(one.path) not in read_by]
-    return Listing(images, list(dict.fromkeys([*left_out, *repeats])))
+    return Listing(images, list(dict.fromkeys([*left_out, *repeats])), found.found_in)
 
 
 def _identity(path: Path) -> str:

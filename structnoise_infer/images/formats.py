@@ -1,5 +1,6 @@
 """Which reader a path belongs to."""
 
+import re
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -59,6 +60,11 @@ def is_zarr(path: Path) -> bool:
 
 def format_by_name(path: Path) -> Format | None:
     return next((entry for entry in _FILE_FORMATS if path.name.lower().endswith(entry.suffixes)), None)
+
+
+def stem_of(path: Path) -> str:
+    # A DICOM file is often named by numbers and dots alone, and then has no suffix to drop.
+    return re.sub(r"(?i)(?<=.)(\.ome|\.nii)?\.[a-z][a-z0-9]{1,4}\Z", "", path.name)
 
 
 def format_of(path: Path) -> Format:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-from structnoise_infer.errors import InputError, StructnoiseError
+from structnoise_infer.errors import MEMORY_ADVICE, InputError, StructnoiseError
 
 
 class RefusalError(Exception):
@@ -44,6 +44,8 @@ def guarded(path: Path | None) -> Iterator[None]:
 def reason(error: Exception) -> str:
     if isinstance(error, RefusalError):
         return str(error)
+    if isinstance(error, MemoryError):
+        return f"cannot be read: {MEMORY_ADVICE}"
     if isinstance(error, OSError) and error.strerror:
         return f"cannot be read: {error.strerror}"
     # Whether the file or the library is at fault cannot be told from here.

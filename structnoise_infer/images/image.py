@@ -76,6 +76,12 @@ class Image:
         """Whether the file maps its stored numbers to other values, so that `dtype` is not theirs."""
         return (self._stored.slope, self._stored.intercept) != (1, 0)
 
+    @property
+    def swapped_axis(self) -> int:
+        """The number of the axis that changes places with Y in `as_recorded`."""
+        assert self.as_recorded is not None
+        return self._dimensions.index(self.as_recorded._dimensions[-2])
+
     def read(
         self, index: tuple[int, ...], rows: slice = slice(None), columns: slice = slice(None)
     ) -> Float32:

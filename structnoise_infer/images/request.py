@@ -1,7 +1,7 @@
 """One input, and how the user wants it read."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -24,6 +24,26 @@ class Request:
     partial: bool = False
     slices: tuple[Path, ...] = ()
     frames: Frames = "projections"
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return self.slices or (self.path,)
+
+    def absolute(self) -> "Request":
+        return replace(self, path=self.path.absolute(), slices=tuple(path.absolute() for path in self.slices))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options `--axes`, `--dataset`, `--partial` and `--stack`."""
+
+    axes: str | None = None
+    dataset: str | None = None
+    partial: bool = False
+    stack: bool = False
+
+    def request(self, path: Path, slices: tuple[Path, ...] = ()) -> Request:
+        return Request(path, self.axes, self.dataset, self.partial, slices)
 
 
 def choose_dataset(shapes: Mapping[str, tuple[int, ...]], wanted: str | None) -> str:

@@ -54,7 +54,7 @@ class _OneOpen:
 
 
 def read_stack(request: Request, access: Access) -> Stored:
-    order = _order([path.absolute() for path in request.slices])
+    order = _order(request.absolute().slices)
     files = _OneOpen(request)
     access.callback(files.close)
     with _naming(order.paths[0]):
@@ -107,7 +107,7 @@ def read_stack(request: Request, access: Access) -> Stored:
     return replace(stack, slope=1.0, intercept=0.0, padding=None) if rescaled else stack
 
 
-def _order(paths: list[Path]) -> Order:
+def _order(paths: Sequence[Path]) -> Order:
     def is_dicom(path: Path) -> bool:
         with _naming(path):
             return format_of(path) is DICOM

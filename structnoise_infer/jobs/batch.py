@@ -6,7 +6,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Unpack
 
-from structnoise_infer.images.finding import LeftOut, list_inputs
+from structnoise_infer.images.finding import LeftOut
+from structnoise_infer.images.grouping import list_requests
 from structnoise_infer.jobs.job import Job, Options, Outcome
 from structnoise_infer.jobs.lanes import run_files
 from structnoise_infer.jobs.naming import Names
@@ -29,14 +30,15 @@ def denoise_file(
     scheduler: str | None = None,
     **options: Unpack[Options],
 ) -> list[Outcome]:
-    """Denoise one file or OME-Zarr, and return an outcome for each of its series.
+    """Denoise one file or OME-Zarr, or with `stack` a folder or glob. Returns an outcome for each series.
 
     `out` is the result's own name if it ends in .zarr (or .tif, for format="tiff"), and otherwise a
     folder; the default is beside the input. If a series fails, the first error is raised at the end.
     The work is spread over `workers` processes, or over the Dask cluster at the address `scheduler`.
     """
     path, job = Path(input), Job(workers=workers, scheduler=scheduler, **options)
-    outcomes = list(run_files(job, [path], Names([path], optional_path(out), job.format)))
+    requests = list_requests([path], job.reading)[0] if job.stack else [job.reading.request(path)]
+    outcomes = list(run_files(job, requests, Names(requests, optional_path(out), job.format)))
     for outcome in outcomes:
         if outcome.error:
             raise outcome.error
@@ -54,11 +56,11 @@ def denoise_batch(
 ) -> Batch:
     """Denoise files, folders and globs. A file's failure is not raised: it is in its outcome."""
     given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    listing = list_inputs([Path(path) for path in given])
     job = Job(workers=workers, scheduler=scheduler, **options)
-    names = Names(listing.images, optional_path(out), job.format)
-    outcomes = Batch(listing.left_out)
-    with closing(run_files(job, listing.images, names)) as found:
+    requests, left_out = list_requests([Path(path) for path in given], job.reading)
+    names = Names(requests, optional_path(out), job.format)
+    outcomes = Batch(left_out)
+    with closing(run_files(job, requests, names)) as found:
         for outcome in found:
             on_outcome(outcome)
             outcomes.append(outcome)

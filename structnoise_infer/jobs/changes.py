@@ -26,7 +26,7 @@ def size_and_time(path: Path) -> tuple[int, int] | None:
     return None
 
 
-def other_files(path: Path, files: Iterable[Path]) -> set[Path]:
-    """Those of an image's `files` that a stamp of `path` does not cover: the rest of a multi-file set."""
-    root = path.absolute()
-    return {file for file in files if not file.is_relative_to(root)}
+def other_files(paths: Iterable[Path], files: Iterable[Path]) -> set[Path]:
+    """Those of an image's `files` that a stamp of `paths` does not cover: the rest of a multi-file set."""
+    roots = {path.absolute() for path in paths}
+    return {file for file in files if file not in roots and roots.isdisjoint(file.parents)}

@@ -93,8 +93,12 @@ class Host:
         """Files stay open between tasks, since opening one can take longer than a block."""
         with self._lock:
             try:
-                opened = self._files.pop(ticket.path) if ticket.path in self._files else _open(ticket)
-                self._files[ticket.path] = opened
+                opened = (
+                    self._files.pop(ticket.request.path)
+                    if ticket.request.path in self._files
+                    else _open(ticket)
+                )
+                self._files[ticket.request.path] = opened
                 if ticket.series < len(opened.images) and ticket.series not in opened.signatures:
                     opened.signatures[ticket.series] = signature(opened.images[ticket.series])
             except InputError as error:
@@ -102,7 +106,7 @@ class Host:
             opened.users += 1
         try:
             if opened.signatures.get(ticket.series) != ticket.signature:
-                raise WorkerError(f"{ticket.path}: is not the file that the command sees. {_SHARED}")
+                raise WorkerError(f"{ticket.request.path}: is not the file that the command sees. {_SHARED}")
             yield opened.images[ticket.series]
         finally:
             with self._lock:
@@ -116,4 +120,4 @@ class Host:
 
 def _open(ticket: Ticket) -> _Opened:
     file = ExitStack()
-    return _Opened(file.enter_context(open_images(ticket.path, axes=ticket.axes)), file)
+    return _Opened(file.enter_context(open_images(ticket.request)), file)

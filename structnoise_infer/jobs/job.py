@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias, TypedDict, get_args
 
-from structnoise_infer.adaptive.calibration import Calibration
 from structnoise_infer.arrays import Array
 from structnoise_infer.bundle import Bundle
 from structnoise_infer.catalog import load_model, read_model
 from structnoise_infer.errors import InputError, MismatchError, StructnoiseError, UsageError
 from structnoise_infer.images import Image
+from structnoise_infer.images.request import Reading
+from structnoise_infer.jobs.darks import read_darks
 from structnoise_infer.jobs.worker import Slot
 from structnoise_infer.model import Model
 from structnoise_infer.paths import PathLike
@@ -37,6 +38,9 @@ class Options(TypedDict, total=False):
     device: str
     threads: int
     axes: str | None
+    stack: bool
+    dataset: str | None
+    partial: bool
     channels: Iterable[int] | Mapping[int, ModelChoice] | None
     allow_mismatch: bool
     overwrite: bool
@@ -79,6 +83,9 @@ class Job:
     device: str = "auto"
     threads: int = 0
     axes: str | None = None
+    stack: bool = False
+    dataset: str | None = None
+    partial: bool = False
     channels: Iterable[int] | Mapping[int, ModelChoice] | None = None
     allow_mismatch: bool = False
     overwrite: bool = False
@@ -98,6 +105,7 @@ class Job:
             raise UsageError(f"workers is {self.workers}; it must be from 1 to {MAX_WORKERS}.")
         if self.workers > 1 and self.scheduler is not None:
             raise UsageError("a cluster has its own workers; give either --workers or --scheduler.")
+        self.reading = Reading(self.axes, self.dataset, self.partial, self.stack)
         choices = self._choices()
         self.models: dict[Slot, Model] = {}
         if self.workers == 1 and self.scheduler is None:
@@ -135,7 +143,7 @@ class Job:
                         f"{bundle.source}: this model takes neither --stripes nor --keep-grain. Leave them "
                         "out, or use --model general."
                     )
-        self.darks = None if self.calibration is None else Calibration.read(self.calibration, self.axes)
+        self.darks = None if self.calibration is None else read_darks(self.calibration, self.reading)
 
     def bundles_for(self, image: Image) -> dict[int, Bundle]:
         """The model of each chosen channel, in the input's order."""

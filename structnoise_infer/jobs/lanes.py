@@ -10,7 +10,7 @@ from math import prod
 from pathlib import Path
 
 from structnoise_infer.errors import MEMORY_ADVICE, DeviceError, StructnoiseError, UsageError, WorkerError
-from structnoise_infer.images import Image, open_images
+from structnoise_infer.images import Image, Request, open_images
 from structnoise_infer.jobs.changes import other_files, stamp
 from structnoise_infer.jobs.job import Job, Outcome
 from structnoise_infer.jobs.naming import Names
@@ -41,14 +41,14 @@ class _Running:
     file: ExitStack = field(default_factory=ExitStack)
 
 
-def run_files(job: Job, paths: Iterable[Path], names: Names) -> Generator[Outcome, None, None]:
+def run_files(job: Job, requests: Iterable[Request], names: Names) -> Generator[Outcome, None, None]:
     """An outcome for each series. Only wrong usage and a crew that cannot start are raised.
 
-    A path is taken from `paths` once there is room for it. Closing the generator stops all work.
+    An input is taken from `requests` once there is room for it. Closing the generator stops all work.
     """
     with closing(_Lanes(job, _hire(job))) as lanes:
-        for path in paths:
-            yield from lanes.add(path, names)
+        for request in requests:
+            yield from lanes.add(request, names)
         yield from lanes.finish()
 
 
@@ -74,11 +74,11 @@ class _Lanes:
         self._running: deque[_Running] = deque()
         self._opening = ExitStack()
 
-    def add(self, path: Path, names: Names) -> Iterator[Outcome]:
-        """Start each series of `path`, and give the outcomes that are finished until there is room again."""
-        start, before = time.perf_counter(), stamp([path])
+    def add(self, request: Request, names: Names) -> Iterator[Outcome]:
+        """Start each series of an input, and give finished outcomes until there is room again."""
+        path, start, before = request.path, time.perf_counter(), stamp(request.paths)
         try:
-            images = self._opening.enter_context(open_images(path, axes=self._job.axes))
+            images = self._opening.enter_context(open_images(request))
             # Here and not in a lane, so that of two inputs that want one name the first gets it.
             targets = [names.target(path, image.series, len(images)) for image in images]
         except UsageError:
@@ -88,7 +88,7 @@ class _Lanes:
             self._running[-1].outcome.set_result(Outcome.failure(path, None, error))
             yield from self._make_room()
             return
-        others = other_files(path, set().union(*{image.files for image in images}))
+        others = other_files(request.paths, set().union(*{image.files for image in images}))
         before |= stamp(others)
         for image, target in zip(images, targets, strict=True):
             running = _Running(prod(image.shape))
@@ -96,7 +96,13 @@ class _Lanes:
                 running.file = self._opening.pop_all()
             self._running.append(running)
             running.outcome = self._drivers.submit(
-                self._drive, running, path, image, target, lambda: stamp([path, *others]) == before, start
+                self._drive,
+                running,
+                path,
+                image,
+                target,
+                lambda: stamp([*request.paths, *others]) == before,
+                start,
             )
             yield from self._make_room()
             start = time.perf_counter()
@@ -153,7 +159,7 @@ class _Lanes:
             record, new = denoise_series(self._job, lane, image, target, unchanged)
             # A picture of the result that was replaced must not pass for this one's.
             wanted = self._job.preview or (new and PICTURE.is_own(preview_path(target)))
-            preview = write_preview(image, target, record) if wanted else None
+            preview = write_preview(image.as_recorded or image, target, record) if wanted else None
         except StructnoiseError as error:
             return Outcome.failure(path, image.series, error)
         except MemoryError:

@@ -2,12 +2,13 @@
 
 import hashlib
 import os
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from structnoise_infer.errors import OutputError, UsageError
+from structnoise_infer.images.formats import stem_of
+from structnoise_infer.images.request import Request
 from structnoise_infer.results.record import Format
 
 _ENDINGS = {"zarr": ".ome.zarr", "tiff": ".ome.tif"}
@@ -25,17 +26,18 @@ def names_result(out: Path | None, format: Format) -> bool:
 class Names:
     """The results of one batch. No two share a name, and none touches an input."""
 
-    def __init__(self, inputs: Sequence[Path], out: Path | None, format: Format) -> None:
+    def __init__(self, requests: Sequence[Request], out: Path | None, format: Format) -> None:
+        inputs = [request.path for request in requests]
         self._out, self._ending = out, _ENDINGS[format]
         self._named = out if names_result(out, format) else None
         if self._named and len(inputs) > 1:
             raise UsageError(f"{out}: names one result, but there are {len(inputs)} inputs. Give a folder.")
-        self._inputs = {_identity(path) for path in inputs}
+        self._inputs = {_identity(path) for request in requests for path in request.paths}
         self._holders = {
             above for one in {path.parent for path in self._inputs} for above in (one, *one.parents)
         }
         self._taken: dict[Path, Path] = {}
-        self._stems = {path: _stem(path) for path in inputs}
+        self._stems = {request.path: _stem(request) for request in requests}
         self._places: dict[Path, Path] = {}
         for path in inputs:
             self._extend(path, "")
@@ -82,9 +84,9 @@ def _with_name(path: Path) -> Path:
     return path.resolve() if path.name in ("", "..") else path
 
 
-def _stem(path: Path) -> str:
-    # A DICOM file is often named by numbers and dots alone, and then has no suffix to drop.
-    return re.sub(r"(?i)(?<=.)(\.ome)?\.[a-z][a-z0-9]{1,4}\Z", "", _with_name(path).name)
+def _stem(request: Request) -> str:
+    named = _with_name(request.path)
+    return named.name if request.slices else stem_of(named)
 
 
 def _identity(path: Path) -> Path:

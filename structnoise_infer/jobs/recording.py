@@ -85,7 +85,8 @@ def name_devices(devices: Iterable[str]) -> str:
     return ", ".join(sorted(set(devices)))
 
 
-def _source(job: Job, image: Image, halt: Halt) -> Source:
+def _source(job: Job, denoised: Image, halt: Halt) -> Source:
+    image = denoised.as_recorded or denoised
     corner = image.read((0,) * (len(image.shape) - 2), _CORNER, _CORNER)
     return Source(
         path=printable(str(Path(image.path or "").absolute())),
@@ -97,6 +98,10 @@ def _source(job: Job, image: Image, halt: Halt) -> Source:
         axes_override=job.axes and job.axes.upper(),
         shape=image.shape,
         dtype=image.dtype.name,
+        dataset=image.dataset and printable(image.dataset),
+        slices=(image.request and len(image.request.slices)) or None,
+        declared_planes=image.declared_planes,
+        as_recorded=image is not denoised,
     )
 
 

@@ -5,7 +5,6 @@ import os
 import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -13,7 +12,7 @@ from structnoise_infer import manifest as schema
 from structnoise_infer.bundle import Bundle, hashes_of
 from structnoise_infer.checks.windows import spread
 from structnoise_infer.errors import ModelError, StructnoiseError
-from structnoise_infer.images import Image
+from structnoise_infer.images import Image, Request
 from structnoise_infer.images.guard import guarded
 from structnoise_infer.jobs.job import Job
 from structnoise_infer.jobs.worker import Task
@@ -43,8 +42,7 @@ class Parcel:
 class Ticket:
     """An image on the shared file system, and the signature by which a worker knows that it is the same."""
 
-    path: Path
-    axes: str | None
+    request: Request
     series: int
     signature: str
 
@@ -58,13 +56,12 @@ class Post:
             for slot, one in job.bundles.items()
         }
         self.brief = pickle.dumps(parcels)
-        self._axes = job.axes
         self._tickets: WeakKeyDictionary[Image, Ticket] = WeakKeyDictionary()
 
     def request(self, task: Task[T], image: Image) -> bytes:
         if image not in self._tickets:
-            path = Path(image.path or "").absolute()
-            self._tickets[image] = Ticket(path, self._axes, image.series, signature(image))
+            assert image.request is not None
+            self._tickets[image] = Ticket(image.request.absolute(), image.series, signature(image))
         return pickle.dumps((task, self._tickets[image]))
 
 

@@ -27,6 +27,7 @@ from structnoise_infer.results.ome_tiff import tiff_bytes, write_tiff
 from structnoise_infer.results.ome_zarr import describe
 from structnoise_infer.results.record import Record, Source
 from structnoise_infer.results.store import Store
+from structnoise_infer.results.turning import turn, turned_layout
 
 _QUICK_HASH_PIXELS = 2**18
 _NOT_IN_OME = ("float16", "int64", "uint64")
@@ -46,12 +47,18 @@ def denoise_series(
             f"{label(image)}: is {plan.layout.dtype}, which an OME-TIFF cannot hold. Leave out --dtype input "
             "or --format tiff."
         )
+    if image.as_recorded and job.darks:
+        raise InputError(
+            f"{label(image)}: with these --axes its planes cut across the frames, so dark frames do not show "
+            "their noise. Leave out --calibration."
+        )
+    recorded = image.as_recorded or image
     hasher = Inline() if math.prod(image.shape) <= _QUICK_HASH_PIXELS else ThreadPoolExecutor(1)
     with hasher, ExitStack() as stack, writing(target):
         stack.callback(lane.halt.set)
         # Only a comparison with earlier work waits for the input's hash.
         wanted = hasher.submit(wanted_record, job, image, lane.halt)
-        grown = cache(lambda old: has_grown(old, wanted.result().input, image, lane.halt.check))
+        grown = cache(lambda old: has_grown(old, wanted.result().input, recorded, lane.halt.check))
         look = partial(_finished, job, target, wanted, grown)
         if finished := look():
             return finished, False
@@ -69,13 +76,14 @@ def denoise_series(
                     raise InputError(f"{label(image)}: changed while it was read. Wait until it is written.")
                 # Hours may have passed, so look again at what would be replaced.
                 look()
-                publish(draft.tiff if job.format == "tiff" else draft.store, target, RESULTS[job.format])
+                store = draft.turned if image.as_recorded else draft.store
+                publish(draft.tiff if job.format == "tiff" else store, target, RESULTS[job.format])
             except BaseException as error:
                 # A share that drops out is worth resuming from; an input that is damaged is not.
                 bad_input = isinstance(error, InputError) and not isinstance(error.__cause__, OSError)
                 if bad_input or not draft.has_work:
                     draft.discard()
-                draft.discard_tiff()
+                draft.discard_copies()
                 raise
             draft.discard()
     return record, True
@@ -121,12 +129,18 @@ def _write(
     plan, layout = checked.plan, checked.plan.layout
     store = Store(draft.store, layout, job.zarr_version, lane.halt.check)
     done = draft.resume()
-    needed = layout.nbytes - draft.saved_bytes + (tiff_bytes(layout) if job.format == "tiff" else 0)
+    turned = turned_layout(layout, image.swapped_axis) if image.as_recorded else None
+    needed = layout.nbytes - draft.saved_bytes + (turned.nbytes if turned else 0)
+    needed += tiff_bytes(turned or layout) if job.format == "tiff" else 0
     _check_space(draft.store.parent, needed, image)
 
     tallies = fill_store(lane, image, plan, store, draft, done, checked.ready)
     draft.flush()
     record = final_record(wanted.result(), checked, job.bundles_for(image), tallies)
+    if turned and image.as_recorded:
+        computed, store = store, Store(draft.turned, turned, job.zarr_version, lane.halt.check)
+        turn(computed, store, image.swapped_axis)
+        image = image.as_recorded
     if job.replace_grown:
         digest = hash_pixels(image, record.input, lane.halt.check)
         record = replace(record, input=replace(record.input, pixels_sha256=digest))

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Unpack
 
 from structnoise_infer.errors import InputError, UsageError
-from structnoise_infer.images import open_images
-from structnoise_infer.images.finding import Headers, LeftOut, list_entries
+from structnoise_infer.images import Request, open_images
+from structnoise_infer.images.finding import SUBFOLDER, Headers, LeftOut, Listing, list_entries
 from structnoise_infer.images.formats import is_zarr
 from structnoise_infer.images.guard import guarded
 from structnoise_infer.jobs.batch import optional_path
@@ -43,6 +43,7 @@ def watch(
     """Denoise each image in `folder` once it has not changed for `settle` seconds, until `stop` is set.
 
     The folder is looked at every `interval` seconds. A file that fails is reported once and tried again.
+    With `stack`, the images in each subfolder are one input.
     `on_left_out` hears once of each file that is neither an input nor the output of one.
     """
     if not (0 <= settle <= _MAX_SECONDS and 0 < interval <= _MAX_SECONDS):
@@ -100,6 +101,8 @@ class Watcher:
         self._entries: set[Path] = set()
         self._inputs: list[Path] = []
         self._headers: Headers = {}
+        self._stacks: dict[Path, tuple[Path, ...]] = {}
+        self._slice_headers: dict[Path, Headers] = {}
         self._seen: dict[Path, _Seen] = {}
         self._others: dict[Path, _Other] = {}
         self._outputs: set[str] = set()
@@ -117,7 +120,7 @@ class Watcher:
             return
         self._reachable = True
         if ready:
-            names = Names(self._inputs, self._out, self._job.format)
+            names = Names(list(map(self._request, self._inputs)), self._out, self._job.format)
             with closing(run_files(self._job, self._starting(ready), names)) as outcomes:
                 yield from filter(self._is_news, outcomes)
 
@@ -139,7 +142,7 @@ class Watcher:
         # Listing looks into every store, which is too much for each idle poll of a full folder.
         if not (entries != self._entries or changed or any(map(self._is_due, self._inputs))):
             return []
-        listing = list_entries(self._folder, self._headers)
+        listing = self._list()
         self._inputs, self._entries = listing.images, entries
         self._seen = {path: self._seen[path] for path in self._inputs if path in self._seen}
         ready = list(filter(self._is_due, self._inputs))
@@ -149,6 +152,22 @@ class Watcher:
             one.path: _Other(one, states.get(one.path), dues.get(one.path, due)) for one in listing.left_out
         }
         return ready
+
+    def _list(self) -> Listing:
+        listing = list_entries(self._folder, self._headers)
+        folders = [one.path for one in listing.left_out if self._job.stack and one.reason == SUBFOLDER]
+        self._slice_headers = {folder: self._slice_headers.get(folder, {}) for folder in folders}
+        self._stacks = {folder: slices for folder in folders if (slices := self._slices(folder))}
+        left_out = [one for one in listing.left_out if one.path not in self._stacks]
+        return Listing([*listing.images, *self._stacks], left_out)
+
+    def _slices(self, folder: Path) -> tuple[Path, ...]:
+        with suppress(InputError):
+            return tuple(list_entries(folder, self._slice_headers[folder]).images)
+        return ()
+
+    def _request(self, path: Path) -> Request:
+        return self._job.reading.request(path, self._stacks.get(path, ()))
 
     def _is_due(self, path: Path) -> bool:
         seen = self._seen.get(path)
@@ -163,19 +182,19 @@ class Watcher:
 
     def _knows_members(self, path: Path) -> bool:
         """The other files of a multi-file set must settle too, and only opening it reveals them."""
-        with suppress(InputError), open_images(path, axes=self._job.axes) as images:
-            others = other_files(path, set().union(*{image.files for image in images}))
+        with suppress(InputError), open_images(self._request(path)) as images:
+            others = other_files([path], set().union(*{image.files for image in images}))
             if others != self._seen[path].others:
                 self._restart(path, others)
                 return False
         return True
 
-    def _starting(self, ready: list[Path]) -> Iterator[Path]:
+    def _starting(self, ready: list[Path]) -> Iterator[Request]:
         for path in ready:
             # The files before it may have taken hours.
             if self._is_due(path) and self._knows_members(path):
                 self._seen[path].due = math.inf
-                yield path
+                yield self._request(path)
 
     def _is_news(self, outcome: Outcome) -> bool:
         seen = self._seen[outcome.input]

@@ -41,8 +41,9 @@ class Draft:
     def __init__(self, final: Path, key: Future[bytes], check: Callable[[], None]) -> None:
         self._key, self._check = key, check
         self._unlogged: list[Entry] = []
-        self.store, self.tiff, self._log, self._lock = (
-            final.with_name(f"{final.name}.partial{ending}") for ending in ("", "-tif", "-log", "-lock")
+        self.store, self.turned, self.tiff, self._log, self._lock = (
+            final.with_name(f"{final.name}.partial{ending}")
+            for ending in ("", "-turned", "-tif", "-log", "-lock")
         )
         self.saved_bytes = 0
         self.has_work = False
@@ -83,7 +84,7 @@ class Draft:
                     done.append(entry)
         self.has_work = bool(done)
         if done:
-            self.discard_tiff()
+            self.discard_copies()
             with self._log.open("r+b") as log:
                 log.truncate(len(b"\n".join(lines[: len(done) + 1])))
         else:
@@ -106,10 +107,12 @@ class Draft:
     def discard(self) -> None:
         remove(self._log, SCRATCH)
         remove(self.store, _STORE)
-        self.discard_tiff()
+        self.discard_copies()
 
-    def discard_tiff(self) -> None:
+    def discard_copies(self) -> None:
+        """What is copied from the finished store cannot be resumed."""
         remove(self.tiff, SCRATCH)
+        remove(self.turned, _STORE)
 
     def _intact(self, name: str, checksum: int) -> bool:
         self._check()

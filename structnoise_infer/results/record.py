@@ -18,6 +18,8 @@ class Source(Struct, frozen=True):
     """The input. `corner_sha256` covers the start of the first plane.
 
     Only `watch` records `pixels_sha256`, by which it later knows a stack that has merely grown.
+    `axes` and `shape` are as in the result. With `as_recorded`, the planes that were denoised cut across its
+    frames. `slices` counts the files of a stack, and `declared_planes` is set if `--partial` took a part.
     """
 
     path: str
@@ -30,6 +32,10 @@ class Source(Struct, frozen=True):
     shape: tuple[int, ...]
     dtype: str
     pixels_sha256: str | None = None
+    dataset: str | None = None
+    slices: int | None = None
+    declared_planes: int | None = None
+    as_recorded: bool = False
 
 
 class Fit(Struct, frozen=True):
@@ -91,8 +97,9 @@ class Record(Struct, frozen=True, kw_only=True):
 
     def identity(self) -> dict[str, object]:
         return {
-            "input": (self.input.sha256, self.input.series),
-            "axes": self.input.axes_override,
+            "input": (self.input.sha256, self.input.series, self.input.axes, self.input.shape),
+            "dataset": self.input.dataset,
+            "axes": (self.input.axes_override, self.input.as_recorded),
             "channels": [channel.index for channel in self.channels],
             "model": [channel.model_sha256 for channel in self.channels],
             "samples": (self.samples, self.saved_samples),

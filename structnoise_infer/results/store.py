@@ -40,7 +40,9 @@ class Store:
         written: dict[str, int] = {}
         for image, values in zip(self.layout.images, images, strict=True):
             for box in self.layout.squares(block.box, self.layout.side):
-                written |= self._write(image, 0, block.planes[0], box, values[:, *within(box, block.box)])
+                written |= self.write_chunk(
+                    image, 0, block.planes[0], box, values[:, *within(box, block.box)]
+                )
         return written
 
     def write_pyramid(self, plane: tuple[int, ...]) -> dict[str, int]:
@@ -48,7 +50,7 @@ class Store:
         written: dict[str, int] = {}
         for image, level in product(self.layout.images, range(1, len(self.layout.levels))):
             for box, halved in self._halve(image, level, plane):
-                written |= self._write(image, level, plane, box, halved)
+                written |= self.write_chunk(image, level, plane, box, halved)
         return written
 
     def read_chunk(self, image: str, level: int, plane: tuple[int, ...], row: int, column: int) -> Array:
@@ -126,7 +128,7 @@ class Store:
             values = np.block([[halved(y, x) for x in columns] for y in rows])
             yield box, rounded(values, layout.dtype_of(image))[0]
 
-    def _write(
+    def write_chunk(
         self, image: str, level: int, plane: tuple[int, ...], box: Box, values: Array
     ) -> dict[str, int]:
         full = (prod(self.layout.depths), *self.layout.chunk(level))

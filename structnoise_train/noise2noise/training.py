@@ -51,6 +51,9 @@ def train_pairs(
     config: Config = PRESETS["compact"],
     channel: int | None = None,
     axes: str | None = None,
+    stack: bool = False,
+    dataset: str | None = None,
+    partial: bool = False,
     seed: int = 0,
     device: str = "auto",
     credit: str = "",
@@ -80,6 +83,9 @@ def train_pairs(
         kspace=kspace,
         channel=channel,
         axes=axes,
+        stack=stack,
+        dataset=dataset,
+        partial=partial,
         # A loss on pairs rewards no kept noise, so early weights may win.
         config=replace(config, schedule=replace(config.schedule, rate=rate, settle_steps=0)),
         seed=seed,
@@ -109,7 +115,7 @@ def _load(recipe: Recipe, device: torch.device) -> tuple[Examples, str]:
     inputs, targets = (
         read_recipe_planes(recipe, paths, MAX_DARK_PIXELS) for paths in (recipe.noisy, recipe.targets)
     )
-    masks = read_recipe_planes(replace(recipe, axes=None), recipe.mask, MAX_DARK_PIXELS)
+    masks = read_recipe_planes(replace(recipe, axes=None, dataset=None), recipe.mask, MAX_DARK_PIXELS)
     examples = prepare_examples(
         inputs, targets, masks, compress=recipe.loss == "hdr", undersampled=recipe.kspace, device=device
     )
