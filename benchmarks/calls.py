@@ -5,14 +5,13 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import imagecodecs
-import mrcfile
 import numpy as np
 import tifffile
+from readers import READERS, read_all
 
 from structnoise_infer import Settings, denoise, denoise_file, load_model, watch
 from structnoise_infer.arrays import Float32
-from structnoise_infer.images import open_images
+from structnoise_infer.images import Request
 from structnoise_infer.model import Model
 
 Work = Callable[[], object]
@@ -44,26 +43,11 @@ def watching(folder: Path, scans: list[Float32], model: Model) -> Work:
 
 
 def reading(kind: str, folder: Path, scans: list[Float32], model: Model) -> Work:
-    counts = [np.uint16(np.clip(1000 + 50 * scan, 0, None)) for scan in scans]
     if kind == "OME-Zarr":
-        paths = [denoise_file(path, model=model, settings=FAST)[0].output for path in save(folder, scans)]
-    elif kind.endswith("TIFF"):
-        paths = save(folder, counts, compression=kind.removesuffix("TIFF").strip() or "none")
-    else:
-        paths = [folder / f"{number}.{kind.lower()}" for number in range(len(scans))]
-        for path, stack in zip(paths, counts, strict=True):
-            if kind == "MRC":
-                mrcfile.write(path, stack)
-            else:
-                imagecodecs.imwrite(path, stack[0])
-
-    def read() -> None:
-        for path in paths:
-            with open_images(path) as (image,):
-                for index in np.ndindex(image.shape[:-2]):
-                    image.read(index)
-
-    return read
+        results = [denoise_file(path, model=model, settings=FAST)[0].output for path in save(folder, scans)]
+        return partial(read_all, [Request(path) for path in results])
+    counts = [np.uint16(np.clip(1000 + 50 * scan, 0, None)) for scan in scans]
+    return partial(read_all, [READERS[kind](folder / str(n), stack) for n, stack in enumerate(counts)])
 
 
 def simulating(recipe: str, folder: Path, scans: list[Float32], model: Model) -> Work:
@@ -84,10 +68,7 @@ def drawing(folder: Path, scans: list[Float32], model: Model) -> Work:
 CALLS: dict[str, Callable[[Path, list[Float32], Model], Work]] = {
     "denoise(array, fast)": in_memory,
     "watch(fast)": watching,
-    **{
-        f"open_images({kind})": partial(reading, kind)
-        for kind in ("TIFF", "LZW TIFF", "zlib TIFF", "OME-Zarr", "PNG", "MRC")
-    },
+    **{f"open_images({kind})": partial(reading, kind) for kind in (*READERS, "OME-Zarr")},
     **{f"simulate({recipe})": partial(simulating, recipe) for recipe in ("scmos", "ct")},
     "draw_noise()": drawing,
 }

@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 from calls import CALLS, prepare, save
 from quality import print_table
+from readers import PICTURES, SINOGRAMS, STACKS
 
 from structnoise_infer.synthetic import scmos_noise, tissue
 
@@ -45,9 +46,13 @@ CASES = [
     (200, 1, 128, "denoise(array, fast)"),
     (200, 1, 128, "watch(fast)"),
     (8, 2, 1024, "watch(fast)"),
-    *((1, 8, 2048, f"open_images({kind})") for kind in ("TIFF", "LZW TIFF", "zlib TIFF", "OME-Zarr", "MRC")),
-    *((1, 4000, 64, f"open_images({kind})") for kind in ("TIFF", "LZW TIFF", "OME-Zarr")),
-    (8, 1, 2048, "open_images(PNG)"),
+    *((1, 8, 2048, f"open_images({kind})") for kind in (*STACKS, "OME-Zarr")),
+    *(
+        (1, 4000, 64, f"open_images({kind})")
+        for kind in ("TIFF", "LZW TIFF", "OME-Zarr", "gzip HDF5", "TIFF slices")
+    ),
+    *((8, 1, 2048, f"open_images({kind})") for kind in PICTURES),
+    *((1, 256, 1024, f"open_images({kind})") for kind in SINOGRAMS),
     (1, 16, 1024, "simulate(scmos)"),
     (1, 4, 256, "simulate(ct)"),
     (1, 1, 128, "draw_noise()"),
