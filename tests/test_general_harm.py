@@ -7,6 +7,7 @@ from scans import FAST
 from scipy.ndimage import binary_dilation, gaussian_filter
 
 from structnoise_infer import Settings, denoise, load_model
+from structnoise_infer.adaptive.screening import Screen
 from structnoise_infer.synthetic import tissue
 
 SHAPE = (224, 256)
@@ -144,6 +145,12 @@ def test_padding_is_copied_and_its_neighbours_are_as_good_as_any(general, rng, o
     assert result.copied_pixels == pytest.approx(outside.sum(), rel=0.01)
     rim = binary_dilation(outside, iterations=6) & ~outside
     assert rms((result.mean - truth)[rim]) < 1.25 * rms((plain.mean - truth)[rim])
+
+
+def test_declared_padding_is_found_though_it_is_not_flat(rng):
+    raw = rng.normal(0, 20, (32, 32)).astype(np.float32)
+    raw[5, 3:9] = np.linspace(-2048, -2000, 6)
+    assert np.array_equal(Screen(padding=(-2048, -2000)).apply(raw).padding, raw < -1000)
 
 
 def test_saturation_below_the_types_maximum_is_found(general, rng):

@@ -89,7 +89,7 @@ def _screened_sample(image: Image, channel: int) -> tuple[Screen, list[Window], 
     for most in (WINDOWS, _SEARCHED):
         sample = distinct(read_sample(image, channel, most))
         values = stacked(sample)
-        screen = Screen.of(values, image.saturation)
+        screen = replace(Screen.of(values, image.saturation), padding=image.padding)
         windows = _screened(screen, sample)
         # Otherwise the specimen may lie in a corner of a large, empty field.
         if len(windows) >= min(_ENOUGH, len(sample)) or prod(image.shape) <= most * GRID**2 // 4:

@@ -26,6 +26,7 @@ class Screen:
 
     Beyond `usual` it may be a stuck pixel, and beyond `limits` it is too far out for the networks.
     Flat areas with one of the values `counts` are measurements. With `copy_all`, nothing is.
+    `padding` is the range of values that the file itself declares as such.
     """
 
     saturation: float = np.inf
@@ -34,6 +35,7 @@ class Screen:
     usual: tuple[float, float] = (-np.inf, np.inf)
     limits: tuple[float, float] = (-np.inf, np.inf)
     copy_all: bool = False
+    padding: tuple[float, float] | None = None
 
     @classmethod
     def of(cls, windows: Float32, saturation: float | None) -> "Screen":
@@ -52,6 +54,8 @@ class Screen:
         values = np.where(finite, raw, np.float32("nan"))
         saturated = (values >= self.saturation) | (values == self.ceiling)
         padding = find_padding(values, self.counts)
+        if self.padding:
+            padding |= finite & ~_beyond(values, self.padding)
         _mend_stuck(values, ~padding & (saturated | _beyond(values, self.usual)))
         saturated &= values == raw
         outlying = saturated | (_beyond(values, self.limits) & ~padding)
