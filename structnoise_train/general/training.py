@@ -27,7 +27,7 @@ from structnoise_train.run import RunFolder, choose_device
 
 # The heads' outputs must be exact to a few hundredths of the unit, and Adam's steps on them add up.
 # No file is seen twice, so nothing overfits and the last weights are always kept.
-SCHEDULE = Schedule("muon", 1.5e-4, batch=30, cuda_batch=400, clip=4, settle_steps=10**12, muon_factor=11)
+SCHEDULE = Schedule("muon", 6e-5, batch=60, cuda_batch=240, clip=4, settle_steps=10**12, muon_factor=15)
 _FINISH_SECONDS, _DRAWS = 90, 12
 _HALO, _PIXEL_BYTES = 288, 520
 
