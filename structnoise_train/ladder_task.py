@@ -20,7 +20,7 @@ from structnoise_train.noise.base import NoiseModel, masked_mean
 from structnoise_train.pairs import Pairs
 from structnoise_train.spectra import apply_filter, periodogram, quietest_turn
 
-_PROBE, _QUIET_MARGIN = 0.45, 1.5
+_PROBE, _QUIET_MARGIN, _CHANCE_SIGMAS = 0.45, 1.5, 2
 _PAIR_WEIGHT, _ELBO_WEIGHT, _ELBO_EVERY = 0.2, 0.3, 4
 _HEAD_WEIGHT = 0.1
 _KL_WARM_UP = 0.2
@@ -172,9 +172,16 @@ class LadderTask:
         return normal / sd, image + sd * normal
 
     def _risk(self, image: Tensor, mask: Tensor, probe: Tensor, estimate: Tensor) -> Tensor:
-        """The residual's NLL plus the estimate's divergence. Up to a constant, its mean is the error."""
-        nll = self.noise.nll(image - estimate, mask, self.data.shot(estimate.detach()))
-        return nll + masked_mean(probe * (estimate - image), mask)
+        """SURE: the residual's NLL plus the estimate's divergence. Up to a constant, its mean is the error.
+
+        A posterior mean has no negative divergence. Under a wrong noise model, a network can make it fall
+        faster than the NLL grows, without end. So each crop's counts only down to what chance explains.
+        """
+        residual, shot = image - estimate, self.data.shot(estimate.detach())
+        divergence = -(probe * residual * mask).sum((1, 2, 3))
+        chance = (probe.square() * (1 + self.data.shot(image)) * mask).sum((1, 2, 3)).sqrt()
+        bounded = divergence.maximum(-_CHANCE_SIGMAS * chance).sum() / mask.sum().clamp(min=1)
+        return self.noise.nll(residual, mask, shot) + bounded
 
 
 def _quietness(data: Data, shot: Tensor, side: int, rng: np.random.Generator) -> Tensor:

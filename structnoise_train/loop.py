@@ -28,6 +28,8 @@ _MAX_SKIPS = 25
 _WEIGHT_DECAY = 0.06
 # Validation is noisy and does not score all that training improves, so a near tie goes to later weights.
 _TIE = 0.003
+# A round whose validation loss is this far above the best has gone astray.
+_ASTRAY = 0.5
 
 
 class Task(Protocol[Network]):
@@ -55,6 +57,7 @@ class Record:
     stale: int = 0
     rate_factor: float = 1.0
     skipped: int = 0
+    rollbacks: int = 0
     finished: bool = False
     history: list[dict[str, float]] = field(default_factory=list)
 
@@ -169,7 +172,9 @@ class Trainer(Generic[Network]):
         record.steps += 1
         if not team.led(lambda: bool(torch.isfinite(loss.detach() + norm))):
             record.skipped += 1
-            if record.skipped >= _MAX_SKIPS:
+            if record.skipped >= _MAX_SKIPS and math.isfinite(record.best_loss):
+                self._roll_back()
+            elif record.skipped >= _MAX_SKIPS:
                 raise TrainingError(
                     f"the loss was not finite for {_MAX_SKIPS} steps in a row, so nothing was exported. "
                     "Look for extreme values in the data, or try another --seed."
@@ -190,7 +195,9 @@ class Trainer(Generic[Network]):
         with torch.no_grad(), torch.random.fork_rng():
             torch.manual_seed(self.seed)
             loss = team.led(lambda: self.task.validate(self.averaged))
-        if math.isfinite(loss) and record.best_step < self.schedule.settle_steps:
+        if math.isfinite(record.best_loss) and not loss <= record.best_loss + _ASTRAY:
+            self._roll_back()
+        elif math.isfinite(loss) and record.best_step < self.schedule.settle_steps:
             record.best_loss = math.inf
         record.stale = 0 if loss < record.best_loss else record.stale + 1
         if math.isfinite(loss) and loss <= record.best_loss + _TIE:
@@ -203,6 +210,16 @@ class Trainer(Generic[Network]):
         record.history.append(
             {"step": record.steps, "seconds": record.seconds, "validation": loss, **figures}
         )
+
+    def _roll_back(self) -> None:
+        """Go back to the last good weights, and carry on at half the rate."""
+        for network in (self.task.network, self.averaged):
+            network.load_state_dict(self.best.state_dict())
+        for optimiser in self.optimisers:
+            optimiser.state.clear()
+        self.record.rate_factor /= 2
+        self.record.rollbacks += 1
+        self.record.skipped = 0
 
     def _parts(self) -> list[nn.Module | torch.optim.Optimizer]:
         return [self.task.network, self.averaged, self.best, *self.optimisers]

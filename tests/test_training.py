@@ -269,6 +269,27 @@ def test_the_best_weights_are_kept_and_a_kill_finds_a_checkpoint(data, tmp_path,
     assert saved == [False, 1, 2, 3, 4, 5]
 
 
+@pytest.mark.parametrize("astray", [9, np.nan])
+def test_a_run_that_goes_astray_goes_back_to_its_last_good_weights(data, tmp_path, astray):
+    task, scores = NoiseTask(TINY, data, 0), iter([2, 1, astray])
+    task.validate = lambda averaged: next(scores)
+    schedule = replace(TINY.noise_schedule, max_steps=3, settle_steps=100)
+    trainer = loop.Trainer(task, schedule, tmp_path / "noise.pt", 0)
+    trainer.run(lambda: 600, lambda: None)
+    assert (trainer.record.best_step, trainer.record.rate_factor) == (2, 0.5)
+    assert torch.equal(task.network.out.weight, trainer.result().out.weight)
+
+
+def test_no_estimate_lowers_the_risk_without_end(data):
+    task = LadderTask(TINY, data, data.images, build_noise_model(TINY.noise), 0)
+    # Like a learned one far out in its tails, this likelihood grows more slowly than a line.
+    task.noise.nll = lambda residual, mask, shot: residual.square().log1p().mean()
+    image, mask = data.images.train.crops(np.random.default_rng(0), 4, 64)
+    probe = torch.randn_like(image)
+    risks = [task._risk(image, mask, probe, image - gain * probe) for gain in (0, 10, 1000)]
+    assert risks == sorted(risks)
+
+
 def test_a_checkpoint_of_another_network_is_refused(data, tmp_path):
     schedule, path = replace(TINY.noise_schedule, max_steps=1), tmp_path / "noise.pt"
     loop.Trainer(NoiseTask(TINY, data, 0), schedule, path, 0).run(lambda: 600, lambda: None)
@@ -278,7 +299,7 @@ def test_a_checkpoint_of_another_network_is_refused(data, tmp_path):
 
 
 def test_weights_from_before_the_network_settles_never_win(data, tmp_path):
-    task, scores = NoiseTask(TINY, data, 0), iter([0, 1, 5, 3, 4, 4])
+    task, scores = NoiseTask(TINY, data, 0), iter([0, 0.1, 0.5, 0.3, 0.4, 0.4])
     task.validate = lambda averaged: next(scores)
     schedule = replace(TINY.noise_schedule, max_steps=6, settle_steps=3)
     trainer = loop.Trainer(task, schedule, tmp_path / "noise.pt", 0)
