@@ -24,7 +24,7 @@ Network = TypeVar("Network", bound=nn.Module)
 
 _SAVE_SECONDS = 30.0
 _ROUNDS, _FIRST_ROUND_STEPS = 12, 1000
-_MAX_SKIPS = 25
+_MAX_SKIPS, _MAX_ROLLBACKS = 25, 2
 _WEIGHT_DECAY = 0.06
 # Validation is noisy and does not score all that training improves, so a near tie goes to later weights.
 _TIE = 0.003
@@ -172,7 +172,8 @@ class Trainer(Generic[Network]):
         record.steps += 1
         if not team.led(lambda: bool(torch.isfinite(loss.detach() + norm))):
             record.skipped += 1
-            if record.skipped >= _MAX_SKIPS and math.isfinite(record.best_loss):
+            can_go_back = math.isfinite(record.best_loss) and record.rollbacks < _MAX_ROLLBACKS
+            if record.skipped >= _MAX_SKIPS and can_go_back:
                 self._roll_back()
             elif record.skipped >= _MAX_SKIPS:
                 raise TrainingError(
