@@ -19,7 +19,14 @@ def check(
         list[str],
         typer.Argument(help="Darks, or what the model learned its noise from: files, folders or globs."),
     ],
-    model: options.Model = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            "--model",
+            metavar="MODEL",
+            help="The trained model to test. Needed unless STRUCTNOISE_MODEL or `models use` names one.",
+        ),
+    ] = None,
     report: Annotated[
         Path | None, typer.Option(metavar="F.html", help="Write the verdict and plots as one HTML page.")
     ] = None,
