@@ -11,8 +11,8 @@ from readers import READERS, read_all
 
 from structnoise_infer import Settings, denoise, denoise_file, load_model, watch
 from structnoise_infer.arrays import Float32
+from structnoise_infer.engine.model import Model
 from structnoise_infer.images import Request
-from structnoise_infer.model import Model
 
 Work = Callable[[], object]
 FAST = Settings(fast=True)

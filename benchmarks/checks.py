@@ -18,8 +18,8 @@ import tifffile
 from structnoise_infer.arrays import Array
 from structnoise_infer.catalog import load_model
 from structnoise_infer.checks import Verdict, check, check_scan
+from structnoise_infer.engine.model import Model
 from structnoise_infer.images import from_array
-from structnoise_infer.model import Model
 from structnoise_infer.synthetic import scmos_noise, tissue
 
 

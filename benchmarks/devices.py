@@ -17,10 +17,10 @@ import numpy as np
 
 from structnoise_infer import DeviceError, Settings, load_model
 from structnoise_infer.arrays import Float32
-from structnoise_infer.example import TOLERANCE, synthetic_image
+from structnoise_infer.engine.example import TOLERANCE, synthetic_image
+from structnoise_infer.engine.model import Model
+from structnoise_infer.engine.planes import denoise_plane
 from structnoise_infer.images import from_array
-from structnoise_infer.model import Model
-from structnoise_infer.planes import denoise_plane
 
 
 def engine(model: Model, image: Float32, settings: Settings) -> Float32:

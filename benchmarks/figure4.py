@@ -13,7 +13,7 @@ import numpy as np
 import tifffile
 from quality import parser, print_table
 
-from structnoise_infer.noisestats import Covariance
+from structnoise_infer.stats.covariance import Covariance
 from structnoise_train.config import configure
 from structnoise_train.training import draw_noise, train_noise
 

@@ -14,7 +14,7 @@ import tifffile
 from quality import COLUMNS, print_table, row
 
 from structnoise_infer import Settings, denoise, load_model
-from structnoise_infer.model import Model
+from structnoise_infer.engine.model import Model
 from structnoise_train.evaluate import score
 from structnoise_train.general.training import train_general
 

@@ -46,11 +46,11 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Denoised": "jobs.in_memory",
+    "Denoised": "jobs.array",
     "LeftOut": "images.finding",
     "Outcome": "jobs.job",
     "check": "checks",
-    "denoise": "jobs.in_memory",
+    "denoise": "jobs.array",
     "denoise_batch": "jobs.batch",
     "denoise_file": "jobs.batch",
     "load_model": "catalog",
@@ -58,17 +58,17 @@ _MODULES = {
     "Measurement": "measuring.regions",
     "measure": "measuring.regions",
     "measure_function": "measuring.functions",
-    "watch": "jobs.watching",
+    "watch": "jobs.watch",
 }
 
 if TYPE_CHECKING:
     from structnoise_infer.catalog import load_model
     from structnoise_infer.checks import check
     from structnoise_infer.images.finding import LeftOut
+    from structnoise_infer.jobs.array import Denoised, denoise
     from structnoise_infer.jobs.batch import denoise_batch, denoise_file
-    from structnoise_infer.jobs.in_memory import Denoised, denoise
     from structnoise_infer.jobs.job import Outcome
-    from structnoise_infer.jobs.watching import watch
+    from structnoise_infer.jobs.watch import watch
     from structnoise_infer.measuring.functions import Interval, measure_function
     from structnoise_infer.measuring.regions import Measurement, measure
 else:

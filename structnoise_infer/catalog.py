@@ -6,10 +6,10 @@ import zipfile
 from pathlib import Path
 from typing import TypeAlias
 
-from structnoise_infer.bundle import MANIFEST, Bundle, read_bundle
+from structnoise_infer.engine.model import Model
+from structnoise_infer.engine.runtime import parse_device
 from structnoise_infer.errors import ModelError, UsageError
-from structnoise_infer.model import Model
-from structnoise_infer.runtime import parse_device
+from structnoise_infer.frozen.bundle import MANIFEST, Bundle, read_bundle
 
 BUILT_IN_DEFAULT = "general"
 

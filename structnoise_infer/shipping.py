@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from structnoise_infer import catalog
-from structnoise_infer.bundle import CHECKSUM, DETECTOR, MODEL, read_bundle
 from structnoise_infer.catalog import ModelName
+from structnoise_infer.engine.example import replay_example
+from structnoise_infer.engine.model import Model
 from structnoise_infer.errors import ModelError, OutputError, UsageError
-from structnoise_infer.example import replay_example
-from structnoise_infer.manifest import Manifest
-from structnoise_infer.model import Model
+from structnoise_infer.frozen.bundle import CHECKSUM, DETECTOR, MODEL, read_bundle
+from structnoise_infer.frozen.manifest import Manifest
 from structnoise_infer.ownership import FileKind
 from structnoise_infer.publishing import publishing, reserve, writing
 

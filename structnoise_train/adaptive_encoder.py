@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from structnoise_infer.adaptive.bands import BANDS, FIGURES, FILTERED, HALO
+from structnoise_infer.engine.bands import BANDS, FIGURES, FILTERED, HALO
 from structnoise_train.config import LadderConfig
 from structnoise_train.encoder import BaseEncoder, Encoded
 from structnoise_train.unet import Block, activate

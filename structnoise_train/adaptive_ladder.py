@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from structnoise_infer.adaptive.bands import Filters
+from structnoise_infer.engine.bands import Filters
 from structnoise_train.adaptive_encoder import AdaptiveEncoder
 from structnoise_train.config import LadderConfig
 from structnoise_train.encoder import Encoded

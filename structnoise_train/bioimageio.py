@@ -14,14 +14,14 @@ from onnx.utils import Extractor
 
 from structnoise_infer import catalog
 from structnoise_infer.arrays import Array, Float32
-from structnoise_infer.bundle import ENCODER
+from structnoise_infer.engine.example import TOLERANCE, replay_example, synthetic_image
+from structnoise_infer.engine.model import ONE_PASS, Model
+from structnoise_infer.engine.planes import denoise_plane
+from structnoise_infer.engine.runtime import Graph
 from structnoise_infer.errors import ModelError
-from structnoise_infer.example import TOLERANCE, replay_example, synthetic_image
+from structnoise_infer.frozen.bundle import ENCODER
+from structnoise_infer.frozen.manifest import Geometry, Manifest
 from structnoise_infer.images import from_array
-from structnoise_infer.manifest import Geometry, Manifest
-from structnoise_infer.model import ONE_PASS, Model
-from structnoise_infer.planes import denoise_plane
-from structnoise_infer.runtime import Graph
 from structnoise_infer.settings import MAX_TILE, Settings
 from structnoise_infer.shipping import name_of, write_zip, zip_target
 from structnoise_infer.tiling import round_up

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from structnoise_infer.arrays import Array, Float32
-from structnoise_infer.checks.derived import Derived
 from structnoise_infer.errors import InputError
-from structnoise_infer.manifest import Normalisation
+from structnoise_infer.frozen.manifest import Normalisation
+from structnoise_infer.stats.derived import Derived
 from structnoise_train.detector import TRANSFORMS, Detector
 from structnoise_train.sources import MIN_SIDE
 

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from structnoise_infer.error_field import ErrorField
-from structnoise_infer.manifest import Blend
-from structnoise_infer.moments import GROUP
+from structnoise_infer.engine.moments import GROUP
+from structnoise_infer.frozen.error_field import ErrorField
+from structnoise_infer.frozen.manifest import Blend
 from structnoise_train.data import Data, Frames, Split
 from structnoise_train.encoder import Encoded
 from structnoise_train.ladder import Ladder

@@ -8,7 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from structnoise_infer.arrays import Array, Float32
-from structnoise_infer.bundle import (
+from structnoise_infer.checks import build_reference
+from structnoise_infer.engine.example import make_example, replay_example
+from structnoise_infer.engine.filling import fit_interpolator
+from structnoise_infer.engine.model import Model
+from structnoise_infer.errors import OutputError
+from structnoise_infer.frozen.bundle import (
     CARD,
     DETECTOR,
     EXAMPLE,
@@ -18,12 +23,7 @@ from structnoise_infer.bundle import (
     pack_arrays,
     read_bundle,
 )
-from structnoise_infer.checks import build_reference
-from structnoise_infer.errors import OutputError
-from structnoise_infer.example import make_example, replay_example
-from structnoise_infer.filling import fit_interpolator
-from structnoise_infer.manifest import Blend, Geometry, Manifest, Normalisation, Training
-from structnoise_infer.model import Model
+from structnoise_infer.frozen.manifest import Blend, Geometry, Manifest, Normalisation, Training
 from structnoise_infer.publishing import publishing, reserve
 from structnoise_infer.tiling import round_up
 from structnoise_infer.version import __version__

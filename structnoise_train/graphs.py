@@ -12,14 +12,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.export import Dim
 
-from structnoise_infer.adaptive.bands import BANDS, FIGURES
-from structnoise_infer.bundle import DECODER, ENCODER, NOISE
-from structnoise_infer.decoding import DECODED, STATE
+from structnoise_infer.engine.bands import BANDS, FIGURES
+from structnoise_infer.engine.latents import FINEST_STRIDE, latent_keys
+from structnoise_infer.engine.model import ONE_PASS
+from structnoise_infer.engine.moments import SQUARE
+from structnoise_infer.engine.runtime import Graph
+from structnoise_infer.engine.sampler import DECODED, STATE
 from structnoise_infer.errors import TrainingError
-from structnoise_infer.latents import FINEST_STRIDE, latent_keys
-from structnoise_infer.model import ONE_PASS
-from structnoise_infer.moments import SQUARE
-from structnoise_infer.runtime import Graph
+from structnoise_infer.frozen.bundle import DECODER, ENCODER, NOISE
 from structnoise_infer.tiling import whole
 from structnoise_train.adaptive_ladder import AdaptiveLadder
 from structnoise_train.decoder import Decoder

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from structnoise_infer.latents import TABLE_BITS
-from structnoise_infer.moments import SQUARE
+from structnoise_infer.engine.latents import TABLE_BITS
+from structnoise_infer.engine.moments import SQUARE
 from structnoise_train.adaptive_ladder import AdaptiveLadder
 from structnoise_train.general.network import General
 from structnoise_train.ladder import Ladder
@@ -49,7 +49,7 @@ class EstimateGraph(nn.Module):
 
 
 class Draws(nn.Module):
-    """Each level's normal draws, from the keys of `structnoise_infer.latents`."""
+    """Each level's normal draws, from the keys of `structnoise_infer.engine.latents`."""
 
     quantiles: Tensor
     hashes: Tensor

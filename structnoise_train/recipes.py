@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from scipy.ndimage import gaussian_filter
 
 from structnoise_infer.arrays import Array, Float32
-from structnoise_infer.kspace import chances
+from structnoise_infer.engine.kspace import chances
 from structnoise_infer.synthetic import scmos_noise
 
 Rng: TypeAlias = np.random.Generator

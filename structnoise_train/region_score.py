@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from structnoise_infer.error_field import BANDS, PARAMETERS, ErrorField, box_gains
+from structnoise_infer.frozen.error_field import BANDS, PARAMETERS, ErrorField, box_gains
 
 # A side is cut down to the planes' own.
 _SQUARES, _LINES = (1, 3, 8, 16, 32, 64, 128), ((8, 1), (32, 1), (32, 4), (128, 1), (512, 1), (512, 16))

@@ -12,12 +12,12 @@ import torch
 from msgspec import Struct
 
 from structnoise_infer.arrays import Float32
+from structnoise_infer.engine.runtime import parse_device
 from structnoise_infer.errors import DeviceError, InputError, OutputError, UsageError
 from structnoise_infer.images.request import Frames, Reading
 from structnoise_infer.ownership import FileKind, remove
 from structnoise_infer.publishing import publishing, reserve, writing
 from structnoise_infer.report.markup import PAGE
-from structnoise_infer.runtime import parse_device
 from structnoise_train import team
 from structnoise_train.checkpoint import CHECKPOINT, SavedNoise, load_noise_model
 from structnoise_train.config import Config

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
-from structnoise_infer.adaptive.bands import Filters
-from structnoise_infer.adaptive.periodograms import GRID, Periodograms
 from structnoise_infer.adaptive.wiener import read_spectra
-from structnoise_infer.bundle import WEIGHTS
 from structnoise_infer.catalog import load_model, locate, read_model
+from structnoise_infer.engine.bands import Filters
 from structnoise_infer.errors import UsageError
+from structnoise_infer.frozen.bundle import WEIGHTS
+from structnoise_infer.stats.periodograms import GRID, Periodograms
 from structnoise_train.adaptive_ladder import AdaptiveLadder
 from structnoise_train.config import Config, LadderConfig
 from structnoise_train.data import Data, Frames

@@ -6,14 +6,14 @@ import numpy as np
 
 from structnoise_infer import report
 from structnoise_infer.arrays import Array
-from structnoise_infer.model import Model
-from structnoise_infer.moments import Estimate
-from structnoise_infer.noisestats import Covariance
+from structnoise_infer.engine.model import Model
+from structnoise_infer.engine.moments import Estimate
+from structnoise_infer.engine.sampling import denoise_window
 from structnoise_infer.publishing import publishing
 from structnoise_infer.report import Html, Series
 from structnoise_infer.report.markup import PAGE
-from structnoise_infer.sampling import denoise_window
 from structnoise_infer.settings import Settings
+from structnoise_infer.stats.covariance import Covariance
 from structnoise_infer.tiling import Tile, whole
 from structnoise_train.freezing import Trained
 from structnoise_train.loop import Record

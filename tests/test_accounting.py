@@ -13,7 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scans import FAST, attributes, read, save, scan
 
-from structnoise_infer import InputError, Settings, UsageError, denoise, denoise_batch, denoise_file, runtime
+from structnoise_infer import InputError, Settings, UsageError, denoise, denoise_batch, denoise_file
+from structnoise_infer.engine import runtime
 from structnoise_infer.images.finding import list_inputs
 from structnoise_infer.jobs import tasks
 

@@ -22,8 +22,8 @@ from structnoise_infer import (
     denoise_file,
     load_model,
 )
-from structnoise_infer.bundle import Bundle
 from structnoise_infer.checks import Verdict
+from structnoise_infer.frozen.bundle import Bundle
 from structnoise_infer.jobs import tasks
 
 QUICK = ("--fast", "--device", "cpu", "--allow-mismatch")

@@ -9,12 +9,12 @@ import pytest
 from msgspec.structs import replace
 from variants import assert_refused, write_variant
 
-from structnoise_infer.bundle import DETECTOR, pack_arrays
 from structnoise_infer.catalog import load_model
-from structnoise_infer.example import synthetic_image
+from structnoise_infer.engine.example import synthetic_image
+from structnoise_infer.engine.planes import denoise_plane
+from structnoise_infer.engine.runtime import Graph
+from structnoise_infer.frozen.bundle import DETECTOR, pack_arrays
 from structnoise_infer.images import from_array
-from structnoise_infer.planes import denoise_plane
-from structnoise_infer.runtime import Graph
 from structnoise_infer.settings import Settings
 from structnoise_train.bioimageio import pack_bioimageio
 

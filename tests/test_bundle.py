@@ -10,9 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from structnoise_infer import manifest, publishing
-from structnoise_infer.bundle import Bundle, pack_arrays, read_bundle
+from structnoise_infer import publishing
 from structnoise_infer.errors import ModelError, OutputError
+from structnoise_infer.frozen import manifest
+from structnoise_infer.frozen.bundle import Bundle, pack_arrays, read_bundle
 from structnoise_infer.ownership import FolderKind
 from structnoise_infer.shipping import write_zip
 

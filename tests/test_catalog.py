@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from variants import write_variant
 
 from structnoise_infer import catalog
-from structnoise_infer.bundle import DECODER, DETECTOR, ENCODER, EXAMPLE, NOISE, pack_arrays
 from structnoise_infer.catalog import load_model, read_model
+from structnoise_infer.engine.example import make_example, replay_example
 from structnoise_infer.errors import ModelError
-from structnoise_infer.example import make_example, replay_example
+from structnoise_infer.frozen.bundle import DECODER, DETECTOR, ENCODER, EXAMPLE, NOISE, pack_arrays
 from structnoise_infer.shipping import install_model, pack_model, use_model
 
 

@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from structnoise_infer.bundle import DETECTOR, REFERENCE, Bundle, pack_arrays
 from structnoise_infer.checks import Verdict, build_reference, check, check_scan
 from structnoise_infer.checks.scan import MAX_PIXELS
 from structnoise_infer.checks.windows import read_windows
+from structnoise_infer.engine.model import Model
+from structnoise_infer.engine.runtime import Graph
 from structnoise_infer.errors import InputError, MismatchError, ModelError, UsageError
+from structnoise_infer.frozen.bundle import DETECTOR, REFERENCE, Bundle, pack_arrays
 from structnoise_infer.images import from_array
-from structnoise_infer.model import Model
-from structnoise_infer.runtime import Graph
 from structnoise_infer.synthetic import scmos_noise, tissue
 
 SHAPE = (128, 128)

@@ -8,11 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from structnoise_infer import Settings, load_model, sampling
-from structnoise_infer import model as model_module
+from structnoise_infer import Settings, load_model
+from structnoise_infer.engine import model as model_module
+from structnoise_infer.engine import sampling
+from structnoise_infer.engine.planes import denoise_plane
+from structnoise_infer.engine.runtime import Graph
 from structnoise_infer.images import from_array
-from structnoise_infer.planes import denoise_plane
-from structnoise_infer.runtime import Graph
 
 STACK = np.random.default_rng(0).normal(size=(4, 70, 90)).astype(np.float32)
 SETTINGS = Settings(samples=7, save_samples=5)

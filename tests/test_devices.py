@@ -6,9 +6,10 @@ import os
 import numpy as np
 import pytest
 
-from structnoise_infer import DeviceError, Settings, UsageError, denoise, load_model, planes, sampling
+from structnoise_infer import DeviceError, Settings, UsageError, denoise, load_model
+from structnoise_infer.engine import planes, sampling
+from structnoise_infer.engine.runtime import Graph
 from structnoise_infer.images import from_array
-from structnoise_infer.runtime import Graph
 from structnoise_infer.synthetic import scmos_noise, tissue
 
 

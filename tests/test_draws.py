@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from structnoise_infer.latents import latent_keys
+from structnoise_infer.engine.latents import latent_keys
 from structnoise_infer.settings import MAX_SAMPLES
 from structnoise_infer.tiling import whole
 from structnoise_train.ladder_graphs import Draws

@@ -5,8 +5,8 @@ import pytest
 from scans import FAST
 
 from structnoise_infer import Settings, UsageError, denoise, load_model
-from structnoise_infer.adaptive.bands import FILTERED, Filters
-from structnoise_infer.adaptive.periodograms import Periodograms
+from structnoise_infer.engine.bands import FILTERED, Filters
+from structnoise_infer.stats.periodograms import Periodograms
 from structnoise_infer.synthetic import tissue
 from structnoise_train.starting import FIRST_GENERAL
 

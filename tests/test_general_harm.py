@@ -7,7 +7,7 @@ from scans import FAST
 from scipy.ndimage import binary_dilation, gaussian_filter
 
 from structnoise_infer import Settings, denoise, load_model
-from structnoise_infer.adaptive.screening import Screen
+from structnoise_infer.engine.screening import Screen
 from structnoise_infer.synthetic import tissue
 
 SHAPE = (224, 256)

@@ -155,7 +155,7 @@ def test_text_under_an_image_name(tmp_path, suffix, capfd):
 
 
 def test_a_missing_library_names_the_extra(tmp_path, monkeypatch):
-    monkeypatch.delitem(sys.modules, "structnoise_infer.images.nikon", raising=False)
+    monkeypatch.delitem(sys.modules, "structnoise_infer.images.readers.nikon", raising=False)
     monkeypatch.setitem(sys.modules, "nd2", None)
     (tmp_path / "a.nd2").write_bytes(b"1")
     assert "structnoise[formats]" in refusal(tmp_path / "a.nd2")

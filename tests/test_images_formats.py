@@ -227,7 +227,7 @@ def test_nd2_time_phases_and_channels(tmp_path, monkeypatch, pause, scales):
     file.metadata.channels = [
         Mock(channel=stated, volume=Mock(axesCalibration=[1] * 3, axesCalibrated=[0] * 3))
     ]
-    monkeypatch.setattr("structnoise_infer.images.nikon.ND2File", lambda _: file)
+    monkeypatch.setattr("structnoise_infer.images.readers.nikon.ND2File", lambda _: file)
     (tmp_path / "a.nd2").write_bytes(bytes(100))
     image = load(tmp_path / "a.nd2")[0]
     assert (image.scales, image.channel_details) == (scales, (Channel("GFP", "07FF00", 488, 512),))

@@ -81,7 +81,7 @@ def test_scanimage_3_whose_last_page_ends_the_file(path, variant, monkeypatch):
         data = path.read_bytes()
         path.write_bytes(data[:pointer] + struct.pack("<I", len(data)) + data[pointer + 4 :])
     if variant == "overlong":
-        monkeypatch.setattr("structnoise_infer.images.scanimage._CLASSIC_BYTES", 100)
+        monkeypatch.setattr("structnoise_infer.images.readers.scanimage._CLASSIC_BYTES", 100)
     image, pixels = load(path)
     assert (image.axes, image.scales) == ("TCYX", {"T": 0.125})
     np.testing.assert_array_equal(pixels, array)

@@ -17,7 +17,7 @@ from structnoise_infer.images.metadata import Channel
 from structnoise_infer.images.request import Reading
 from structnoise_infer.jobs.darks import read_darks
 from structnoise_infer.jobs.job import Job
-from structnoise_infer.jobs.watching import Watcher
+from structnoise_infer.jobs.watch import Watcher
 from structnoise_infer.synthetic import scmos_noise, tissue
 
 FAST = Settings(fast=True)

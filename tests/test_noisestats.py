@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from structnoise_infer.noisestats import Covariance
+from structnoise_infer.stats.covariance import Covariance
 
 
 @given(st.integers(1, 12), st.integers(2, 12), st.integers(-4, 4), st.integers(-4, 4), st.integers(0, 99))

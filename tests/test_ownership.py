@@ -17,7 +17,7 @@ from scans import FAST, names, read, save, scan
 from variants import assert_refused, write_variant
 
 from structnoise_infer import OutputError, Settings, catalog, denoise_file
-from structnoise_infer.bundle import MODEL
+from structnoise_infer.frozen.bundle import MODEL
 from structnoise_infer.ownership import FolderKind, entries, remove
 from structnoise_infer.publishing import publishing
 from structnoise_infer.report.markup import PAGE

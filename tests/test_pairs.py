@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from scans import attributes, names, read, save
 from test_training import CPU, TINY
 
-from structnoise_infer import InputError, MismatchError, Settings, UsageError, denoise, kspace
+from structnoise_infer import InputError, MismatchError, Settings, UsageError, denoise
+from structnoise_infer.engine import kspace
 from structnoise_infer.shipping import verify_model
 from structnoise_infer.synthetic import tissue
 from structnoise_train.data import Frames

@@ -9,12 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from structnoise_infer import Settings, UsageError, denoise, planes, sampling
-from structnoise_infer.error_field import BANDS, ErrorField, box_gains
-from structnoise_infer.latents import TABLE_BITS, latent_keys
-from structnoise_infer.manifest import Blend
-from structnoise_infer.moments import Estimate, Sums, combine
-from structnoise_infer.runtime import DeviceMemoryError
+from structnoise_infer import Settings, UsageError, denoise
+from structnoise_infer.engine import planes, sampling
+from structnoise_infer.engine.latents import TABLE_BITS, latent_keys
+from structnoise_infer.engine.moments import Estimate, Sums, combine
+from structnoise_infer.engine.runtime import DeviceMemoryError
+from structnoise_infer.frozen.error_field import BANDS, ErrorField, box_gains
+from structnoise_infer.frozen.manifest import Blend
 from structnoise_infer.settings import MAX_SAMPLES
 from structnoise_infer.synthetic import scmos_noise, tissue
 from structnoise_infer.tiling import Tile, even_tiles, extent, grown, halved, tiles, whole

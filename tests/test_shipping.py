@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from variants import assert_refused, write_variant
 
-from structnoise_infer import bundle, catalog
-from structnoise_infer.bundle import DECODER, ENCODER, EXAMPLE, MANIFEST, pack_arrays
+from structnoise_infer import catalog
+from structnoise_infer.frozen import bundle
+from structnoise_infer.frozen.bundle import DECODER, ENCODER, EXAMPLE, MANIFEST, pack_arrays
 
 CPU = ("--device", "cpu")
 

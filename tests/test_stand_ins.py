@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from scans import planes
 from scipy.ndimage import gaussian_filter
 
-from structnoise_infer.checks.derived import Derived, pieces
-from structnoise_infer.checks.lines import noise_from_lines
-from structnoise_infer.checks.repeats import noise_from_repeats
 from structnoise_infer.errors import InputError, MismatchError
+from structnoise_infer.stats.derived import Derived, pieces
+from structnoise_infer.stats.lines import noise_from_lines
+from structnoise_infer.stats.repeats import noise_from_repeats
 from structnoise_infer.synthetic import scmos_noise, tissue
 from structnoise_train.detector import survey, survey_lines, survey_repeats
 

@@ -11,10 +11,10 @@ from scans import FAST, attributes, names, read, save, scan
 
 from structnoise_infer import Settings, denoise, denoise_batch, denoise_file, load_model
 from structnoise_infer.checks import check_scan
+from structnoise_infer.engine.model import Model
 from structnoise_infer.images import from_array, list_folder
 from structnoise_infer.jobs import recording, series, tasks, worker
 from structnoise_infer.jobs.threads import Budget
-from structnoise_infer.model import Model
 from structnoise_infer.results import layout, store
 
 PATIENCE = 60

@@ -13,7 +13,7 @@ from scans import FAST, names, read, save, scan
 
 from structnoise_infer import watch
 from structnoise_infer.jobs.job import Job
-from structnoise_infer.jobs.watching import Watcher
+from structnoise_infer.jobs.watch import Watcher
 
 
 @pytest.fixture

@@ -24,9 +24,10 @@ from structnoise_infer import (
     load_model,
 )
 from structnoise_infer.images import open_images
-from structnoise_infer.jobs import cluster, hosting
 from structnoise_infer.jobs.job import Job
-from structnoise_infer.jobs.remote import Post, unpack
+from structnoise_infer.jobs.remote import cluster
+from structnoise_infer.jobs.remote import worker as hosting
+from structnoise_infer.jobs.remote.messages import Post, unpack
 from structnoise_infer.jobs.tasks import CheckFit, Plan
 from structnoise_infer.results import layout
 

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from structnoise_infer.bundle import Bundle
+from structnoise_infer.frozen.bundle import Bundle
 
 
 def write_variant(model, folder, files=None, **fields):

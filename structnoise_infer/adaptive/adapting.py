@@ -5,23 +5,23 @@ from math import prod
 
 import numpy as np
 
-from structnoise_infer.adaptive.adaptation import Adaptation
 from structnoise_infer.adaptive.audit import audit
 from structnoise_infer.adaptive.calibration import Darks
-from structnoise_infer.adaptive.periodograms import GRID, RADIUS, transposed
 from structnoise_infer.adaptive.sample import WINDOWS, Window, distinct, read_sample, stacked
-from structnoise_infer.adaptive.screening import Screen
-from structnoise_infer.adaptive.survey import Survey, survey
 from structnoise_infer.adaptive.wiener import adapt_wiener
 from structnoise_infer.arrays import Float32
-from structnoise_infer.checks.verdict import Verdict
-from structnoise_infer.checks.windows import MIN_PIXELS, MIN_SIDE, TOO_FEW, spread
-from structnoise_infer.error_field import ErrorField
+from structnoise_infer.engine.adaptation import Adaptation
+from structnoise_infer.engine.model import GUIDE, Model
+from structnoise_infer.engine.screening import Screen
 from structnoise_infer.errors import MismatchError
+from structnoise_infer.frozen.error_field import ErrorField
+from structnoise_infer.frozen.manifest import Normalisation
 from structnoise_infer.images import Image
-from structnoise_infer.manifest import Normalisation
-from structnoise_infer.model import GUIDE, Model
+from structnoise_infer.images.windows import MIN_PIXELS, MIN_SIDE, TOO_FEW, spread
 from structnoise_infer.settings import Settings
+from structnoise_infer.stats.periodograms import GRID, RADIUS, transposed
+from structnoise_infer.stats.survey import Survey, survey
+from structnoise_infer.verdict import Verdict
 
 # How far past 10 sd of the file's values, in units, a pixel may be stuck, and where it is not denoised.
 _STUCK, _OUTLYING = 300, 5000

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from structnoise_infer.adaptive.padding import box_sum
 from structnoise_infer.adaptive.sample import Window, stacked
 from structnoise_infer.arrays import Array, Float32
-from structnoise_infer.model import ONE_PASS, STRUCTURED, Model
+from structnoise_infer.engine.model import ONE_PASS, STRUCTURED, Model
+from structnoise_infer.engine.padding import box_sum
 from structnoise_infer.settings import Settings
 
 _PIXELS, _MOST_WINDOWS = 2**16, 16

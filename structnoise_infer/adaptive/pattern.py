@@ -10,8 +10,8 @@ import numpy as np
 
 from structnoise_infer.adaptive.sample import Window
 from structnoise_infer.arrays import Array, Float32
-from structnoise_infer.checks.windows import plane_indices
 from structnoise_infer.images import Image
+from structnoise_infer.images.windows import plane_indices
 
 _MOST_FRAMES, _MOST_FRAME_PIXELS = 256, 2**25
 _TRIMMED_FROM, _CELL, _SIGNIFICANT = 5, 32, 4

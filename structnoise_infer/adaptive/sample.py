@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from structnoise_infer.adaptive.periodograms import spans
 from structnoise_infer.arrays import Float32
-from structnoise_infer.checks.windows import places
 from structnoise_infer.images import Image
+from structnoise_infer.images.windows import places
+from structnoise_infer.stats.periodograms import spans
 from structnoise_infer.tiling import Box
 
 WINDOWS = 96

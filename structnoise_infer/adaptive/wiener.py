@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from structnoise_infer.adaptive.adaptation import Adaptation
-from structnoise_infer.adaptive.bands import Filters
 from structnoise_infer.adaptive.calibration import Darks
-from structnoise_infer.adaptive.periodograms import GRID, RADIUS, Periodograms, describe
 from structnoise_infer.adaptive.sample import Window, read_sample, stacked
 from structnoise_infer.arrays import Array, Float32
-from structnoise_infer.checks.verdict import Verdict
-from structnoise_infer.checks.windows import MIN_PIXELS, MIN_SIDE, TOO_FEW, is_flat
+from structnoise_infer.engine.adaptation import Adaptation
+from structnoise_infer.engine.bands import Filters
+from structnoise_infer.engine.model import Model
+from structnoise_infer.frozen.manifest import Normalisation
 from structnoise_infer.images import Image
-from structnoise_infer.manifest import Normalisation
-from structnoise_infer.model import Model
+from structnoise_infer.images.windows import MIN_PIXELS, MIN_SIDE, TOO_FEW, is_flat
+from structnoise_infer.stats.periodograms import GRID, RADIUS, Periodograms, describe
+from structnoise_infer.verdict import Verdict
 
 # In the sd of the file's values. Pixels past three times this are passed through.
 _RANGE = 10

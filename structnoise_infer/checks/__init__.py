@@ -3,6 +3,6 @@
 from structnoise_infer.checks.calibration import check
 from structnoise_infer.checks.reference import build_reference
 from structnoise_infer.checks.scan import check_scan
-from structnoise_infer.checks.verdict import Verdict
+from structnoise_infer.verdict import Verdict
 
 __all__ = ["Verdict", "build_reference", "check", "check_scan"]

@@ -13,19 +13,20 @@ from structnoise_infer.catalog import load_model
 from structnoise_infer.checks.comparing import OFFSET_TOLERANCE, Test, compare
 from structnoise_infer.checks.darks import Direct, measure_direct, measure_scored, usable
 from structnoise_infer.checks.history import Record, append, read_history
+from structnoise_infer.checks.page import render
 from structnoise_infer.checks.reference import Reference, load_reference
-from structnoise_infer.checks.reporting import render
 from structnoise_infer.checks.stand_ins import from_lines, from_repeats, read_repeat_files, read_repeats
-from structnoise_infer.checks.verdict import Verdict
-from structnoise_infer.checks.windows import MIN_SIDE, Window, read_windows, require_channel, spread
+from structnoise_infer.checks.windows import Window, read_windows
+from structnoise_infer.engine.model import Model
 from structnoise_infer.errors import InputError, UsageError
 from structnoise_infer.images import Image, Request, from_array, open_images
 from structnoise_infer.images.grouping import plane_sources
 from structnoise_infer.images.request import Frames, Reading
-from structnoise_infer.model import Model
+from structnoise_infer.images.windows import MIN_SIDE, require_channel, spread
 from structnoise_infer.paths import PathLike, printable
 from structnoise_infer.publishing import publishing, reserve
 from structnoise_infer.report.markup import PAGE
+from structnoise_infer.verdict import Verdict
 
 MAX_PIXELS = 2**20
 MIN_PIXELS = 4096

@@ -11,7 +11,7 @@ from structnoise_infer.arrays import Array
 from structnoise_infer.checks.darks import LAGS, TRANSPOSED, Direct, Scored, Summary
 from structnoise_infer.checks.hum import Peak, strongest_new_peak
 from structnoise_infer.checks.reference import Reference
-from structnoise_infer.manifest import Normalisation
+from structnoise_infer.frozen.manifest import Normalisation
 
 OFFSET_TOLERANCE = 0.1
 _DIRECT_TOLERANCE = np.array([OFFSET_TOLERANCE, 0.07, *[0.08] * len(LAGS)])

@@ -7,10 +7,11 @@ import numpy as np
 
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.checks.blocks import Blocks, count_independent, shifted
-from structnoise_infer.checks.windows import MIN_SIDE, Window
-from structnoise_infer.filling import fill
-from structnoise_infer.model import Model
-from structnoise_infer.noisestats import Covariance
+from structnoise_infer.checks.windows import Window
+from structnoise_infer.engine.filling import fill
+from structnoise_infer.engine.model import Model
+from structnoise_infer.images.windows import MIN_SIDE
+from structnoise_infer.stats.covariance import Covariance
 
 # In mirrored pairs, but for the diagonals, which a transposition leaves alone.
 LAGS = ((1, 0), (0, 1), (2, 0), (0, 2), (4, 0), (0, 4), (1, 1), (1, -1))

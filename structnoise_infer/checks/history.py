@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from structnoise_infer.checks.verdict import Status
 from structnoise_infer.errors import OutputError
 from structnoise_infer.publishing import writing
+from structnoise_infer.verdict import Status
 
 _START = b'{"time":'
 

@@ -8,14 +8,15 @@ from typing import Any, get_type_hints
 import numpy as np
 
 from structnoise_infer.arrays import Array, Float32
-from structnoise_infer.bundle import REFERENCE
 from structnoise_infer.checks.darks import Direct, Scored, measure_direct, measure_scored, usable
 from structnoise_infer.checks.residuals import CONTRASTS, LAGS, measure_residuals
-from structnoise_infer.checks.windows import MIN_SIDE, Window, read_windows, spread
+from structnoise_infer.checks.windows import Window, read_windows
+from structnoise_infer.engine.model import Model
 from structnoise_infer.errors import InputError, ModelError
+from structnoise_infer.frozen.bundle import REFERENCE
 from structnoise_infer.images import from_array
-from structnoise_infer.model import Model
-from structnoise_infer.noisestats import Covariance
+from structnoise_infer.images.windows import MIN_SIDE, spread
+from structnoise_infer.stats.covariance import Covariance
 
 _LEVEL_TAIL = 0.002
 

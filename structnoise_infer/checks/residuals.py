@@ -7,14 +7,15 @@ import numpy as np
 
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.checks.blocks import Blocks, shifted
-from structnoise_infer.checks.windows import MIN_SIDE, Window
+from structnoise_infer.checks.windows import Window
 from structnoise_infer.cores import pool_for
-from structnoise_infer.filling import fill
-from structnoise_infer.manifest import Normalisation
-from structnoise_infer.model import Model
-from structnoise_infer.noisestats import Covariance
-from structnoise_infer.sampling import denoise_window
+from structnoise_infer.engine.filling import fill
+from structnoise_infer.engine.model import Model
+from structnoise_infer.engine.sampling import denoise_window
+from structnoise_infer.frozen.manifest import Normalisation
+from structnoise_infer.images.windows import MIN_SIDE
 from structnoise_infer.settings import Settings
+from structnoise_infer.stats.covariance import Covariance
 from structnoise_infer.tiling import Tile, whole
 
 LAGS = ((1, 0), (0, 1), (4, 0), (0, 4), (1, 1), (1, -1))

@@ -9,11 +9,12 @@ from structnoise_infer.arrays import Array
 from structnoise_infer.checks.blocks import Blocks, median
 from structnoise_infer.checks.reference import Scans, load_scans
 from structnoise_infer.checks.residuals import CONTRASTS, measure_residuals, outlying
-from structnoise_infer.checks.verdict import Verdict, worst
-from structnoise_infer.checks.windows import MIN_PIXELS, TOO_FEW, Window, read_windows
+from structnoise_infer.checks.windows import Window, read_windows
+from structnoise_infer.engine.model import Model
 from structnoise_infer.images import Image
-from structnoise_infer.model import Model
-from structnoise_infer.noisestats import Covariance
+from structnoise_infer.images.windows import MIN_PIXELS, TOO_FEW
+from structnoise_infer.stats.covariance import Covariance
+from structnoise_infer.verdict import Verdict, worst
 
 MAX_PIXELS = 300_000
 _MAX_WINDOWS = 64

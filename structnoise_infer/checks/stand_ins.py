@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from structnoise_infer.arrays import Float32
-from structnoise_infer.checks.derived import LEAST_WHITE, Derived
-from structnoise_infer.checks.lines import noise_from_lines
-from structnoise_infer.checks.repeats import noise_from_repeats
-from structnoise_infer.checks.windows import MIN_SIDE, Window, plane_indices
+from structnoise_infer.checks.windows import Window
 from structnoise_infer.errors import InputError
+from structnoise_infer.frozen.manifest import Lines, Normalisation
 from structnoise_infer.images import Image, Request, open_images
-from structnoise_infer.manifest import Lines, Normalisation
+from structnoise_infer.images.windows import MIN_SIDE, plane_indices
+from structnoise_infer.stats.derived import LEAST_WHITE, Derived
+from structnoise_infer.stats.lines import noise_from_lines
+from structnoise_infer.stats.repeats import noise_from_repeats
 
 _MOST_REPEATS, _REPEAT_SIDE = 32, 512
 

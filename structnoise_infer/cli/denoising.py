@@ -173,7 +173,7 @@ def watch(
     chosen = _prepare(locals())
     import msgspec
 
-    from structnoise_infer.jobs import watching
+    from structnoise_infer.jobs import watch as watching
 
     advised = False
 

@@ -204,7 +204,7 @@ def _identity(path: Path) -> str:
 
 def _fellow_members(path: Path, known: Headers) -> tuple[Path, ...]:
     if format_by_name(path) is TIFF and os.path.isfile(path):  # noqa: PTH113
-        from structnoise_infer.images.ome_xml import embedded_xml, read_ome
+        from structnoise_infer.images.readers.ome_xml import embedded_xml, read_ome
 
         with suppress(InputError), guarded(path), without_warnings():
             header = _header(path, known)

@@ -90,7 +90,7 @@ def format_of(path: Path) -> Format:
 
 def reader_of(found: Format) -> ModuleType:
     try:
-        return import_module(f"{__package__}.{found.module}")
+        return import_module(f"{__package__}.readers.{found.module}")
     except ImportError as error:
         raise RefusalError(
             f'reading {found.name} needs the formats extra: pip install "structnoise[formats]" ({error})'

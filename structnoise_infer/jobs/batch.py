@@ -8,10 +8,10 @@ from typing import Unpack
 
 from structnoise_infer.images.finding import LeftOut
 from structnoise_infer.images.grouping import list_requests
+from structnoise_infer.jobs.files import run_files
 from structnoise_infer.jobs.job import Job, Options, Outcome
-from structnoise_infer.jobs.lanes import run_files
-from structnoise_infer.jobs.naming import Names
 from structnoise_infer.paths import PathLike
+from structnoise_infer.results.names import Names
 
 
 class Batch(list[Outcome]):

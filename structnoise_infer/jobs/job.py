@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Literal, TypeAlias, TypedDict, get_args
 
 from structnoise_infer.arrays import Array
-from structnoise_infer.bundle import Bundle
 from structnoise_infer.catalog import load_model, read_model
+from structnoise_infer.engine.model import Model
+from structnoise_infer.engine.runtime import parse_device
 from structnoise_infer.errors import InputError, MismatchError, StructnoiseError, UsageError
+from structnoise_infer.frozen.bundle import Bundle
 from structnoise_infer.images import Image
 from structnoise_infer.images.request import Reading
 from structnoise_infer.jobs.darks import read_darks
 from structnoise_infer.jobs.worker import Slot
-from structnoise_infer.model import Model
 from structnoise_infer.paths import PathLike
 from structnoise_infer.results.record import Format, Record, ZarrVersion
-from structnoise_infer.runtime import parse_device
 from structnoise_infer.settings import Settings
 
 ModelChoice: TypeAlias = PathLike | Model | None

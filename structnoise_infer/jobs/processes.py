@@ -19,9 +19,9 @@ from typing import TypeVar
 from structnoise_infer.cores import usable_cores
 from structnoise_infer.errors import WorkerError
 from structnoise_infer.images import Image
-from structnoise_infer.jobs.hosting import Host
 from structnoise_infer.jobs.job import Job, label
-from structnoise_infer.jobs.remote import Post, unpack
+from structnoise_infer.jobs.remote.messages import Post, unpack
+from structnoise_infer.jobs.remote.worker import Host
 from structnoise_infer.jobs.threads import POLL_SECONDS, Budget, Halt, Halted, outcome_of
 from structnoise_infer.jobs.worker import RESULT_BYTES, Task
 

@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from structnoise_infer import runtime
-from structnoise_infer.bundle import Bundle
-from structnoise_infer.checks.verdict import Verdict, worst
+from structnoise_infer.engine import runtime
+from structnoise_infer.frozen.bundle import Bundle
 from structnoise_infer.images import Image, fingerprint
 from structnoise_infer.jobs.job import Job
 from structnoise_infer.jobs.streaming import Tally
@@ -19,6 +18,7 @@ from structnoise_infer.jobs.threads import Halt
 from structnoise_infer.paths import printable
 from structnoise_infer.results.record import Channel, Fit, Record, Source
 from structnoise_infer.results.rounding import mean_type
+from structnoise_infer.verdict import Verdict, worst
 from structnoise_infer.version import __version__
 
 VERSIONS = {"structnoise": __version__, "onnxruntime": runtime.VERSION, "numpy": np.__version__}

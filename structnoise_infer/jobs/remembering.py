@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from structnoise_infer.arrays import Float32
-from structnoise_infer.model import Model
-from structnoise_infer.runtime import Resident
+from structnoise_infer.engine.model import Model
+from structnoise_infer.engine.runtime import Resident
 
 # In noise sd. The fit check shifts its pixels there and back, which rounds them.
 _ROUNDING = 1e-5

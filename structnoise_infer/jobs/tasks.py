@@ -8,22 +8,22 @@ from math import prod
 
 import numpy as np
 
-from structnoise_infer.adaptive.adaptation import Adaptation
 from structnoise_infer.adaptive.adapting import adapt
 from structnoise_infer.adaptive.calibration import Calibration
 from structnoise_infer.arrays import Float32
-from structnoise_infer.bundle import Bundle
 from structnoise_infer.checks import Verdict, check_scan
 from structnoise_infer.checks.scan import MAX_PIXELS
-from structnoise_infer.checks.windows import SIDE
+from structnoise_infer.engine.adaptation import Adaptation
+from structnoise_infer.engine.model import Model
+from structnoise_infer.engine.planes import denoise_plane, pixel_bytes
 from structnoise_infer.errors import MismatchError
+from structnoise_infer.frozen.bundle import Bundle
 from structnoise_infer.images import Image
+from structnoise_infer.images.windows import SIDE
 from structnoise_infer.jobs.job import Job, label
 from structnoise_infer.jobs.remembering import Remembering
 from structnoise_infer.jobs.threads import Halt
 from structnoise_infer.jobs.worker import NETWORK_BYTES, Crew, Worker
-from structnoise_infer.model import Model
-from structnoise_infer.planes import denoise_plane, pixel_bytes
 from structnoise_infer.results.layout import Block, Layout
 from structnoise_infer.results.rounding import mean_type
 from structnoise_infer.settings import Settings

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol, TypeAlias, TypeVar
 
+from structnoise_infer.engine.model import Model
 from structnoise_infer.images import Image
 from structnoise_infer.jobs.threads import Budget, Halt
-from structnoise_infer.model import Model
 
 T = TypeVar("T")
 Result = TypeVar("Result", covariant=True)

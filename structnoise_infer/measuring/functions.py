@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from structnoise_infer.arrays import Array, Float32
+from structnoise_infer.engine.moments import GROUP
 from structnoise_infer.errors import InputError, UsageError
 from structnoise_infer.jobs.job import Options, label
 from structnoise_infer.measuring.intervals import quantile_interval
 from structnoise_infer.measuring.posterior import LEAST_FOR_QUANTILES, Posterior, Source, opened, sampling_job
-from structnoise_infer.moments import GROUP
 from structnoise_infer.tiling import whole
 
 _HELD_PIXELS = 2**27

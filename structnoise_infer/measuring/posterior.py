@@ -9,18 +9,18 @@ from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from structnoise_infer.checks.verdict import Verdict
+from structnoise_infer.engine.model import Model
+from structnoise_infer.engine.planes import Piece, denoise_plane
 from structnoise_infer.errors import UsageError
 from structnoise_infer.images import Image, Request, from_array, open_images
 from structnoise_infer.jobs.job import Job
 from structnoise_infer.jobs.tasks import CheckFit, Plan
 from structnoise_infer.jobs.threads import Halt
 from structnoise_infer.jobs.worker import Worker
-from structnoise_infer.model import Model
 from structnoise_infer.paths import PathLike
-from structnoise_infer.planes import Piece, denoise_plane
 from structnoise_infer.settings import MAX_SAVED, Settings
 from structnoise_infer.tiling import Box
+from structnoise_infer.verdict import Verdict
 
 Source: TypeAlias = PathLike | Request | ArrayLike
 # With fewer, not even the lowest and the highest sample span a 90% interval.

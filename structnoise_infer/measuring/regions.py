@@ -8,7 +8,6 @@ from typing import Unpack
 import numpy as np
 
 from structnoise_infer.arrays import Array
-from structnoise_infer.checks.verdict import worst
 from structnoise_infer.errors import InputError, UsageError
 from structnoise_infer.images import Image
 from structnoise_infer.jobs.job import Job, Options, label
@@ -16,6 +15,7 @@ from structnoise_infer.measuring.intervals import quantile_interval, student_int
 from structnoise_infer.measuring.labels import Labels
 from structnoise_infer.measuring.posterior import LEAST_FOR_QUANTILES, Posterior, Source, opened, sampling_job
 from structnoise_infer.tiling import Box, tiles, whole
+from structnoise_infer.verdict import worst
 
 _LEAST_SAMPLES, _BLOCK = 4, 2048
 

@@ -4,8 +4,8 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from structnoise_infer.checks.verdict import Status
 from structnoise_infer.settings import Stripes
+from structnoise_infer.verdict import Status
 
 KEY = "structnoise"
 FORMAT_VERSION = 1

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import IterableDataset, get_worker_info
 
-from structnoise_infer.adaptive.periodograms import Periodograms
-from structnoise_infer.adaptive.survey import survey
 from structnoise_infer.arrays import Float32
+from structnoise_infer.stats.periodograms import Periodograms
+from structnoise_infer.stats.survey import survey
 from structnoise_train.general.canvas import Rng, between
 from structnoise_train.general.scenes import draw_scene
 from structnoise_train.general.sources import Pictures

@@ -9,11 +9,11 @@ import torch.nn.functional as F
 from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
-from structnoise_infer.adaptive.periodograms import GRID
 from structnoise_infer.arrays import Array
-from structnoise_infer.bundle import DECODER, ENCODER, READER
-from structnoise_infer.model import GUIDE, ONE_PASS, STRUCTURED
-from structnoise_infer.moments import SQUARE
+from structnoise_infer.engine.model import GUIDE, ONE_PASS, STRUCTURED
+from structnoise_infer.engine.moments import SQUARE
+from structnoise_infer.frozen.bundle import DECODER, ENCODER, READER
+from structnoise_infer.stats.periodograms import GRID
 from structnoise_train.general.network import STRIDE, General
 from structnoise_train.general.reader import Reading
 from structnoise_train.general.views import Blurs

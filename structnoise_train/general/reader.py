@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from structnoise_infer.adaptive.periodograms import COLUMNS, FEATURES, GRID, RADIUS, ROWS
-from structnoise_infer.error_field import BANDS, EDGES, PARAMETERS
+from structnoise_infer.frozen.error_field import BANDS, EDGES, PARAMETERS
+from structnoise_infer.stats.periodograms import COLUMNS, FEATURES, GRID, RADIUS, ROWS
 from structnoise_train.general.steered import DIGEST
 from structnoise_train.unet import Block, UNet, activate
 

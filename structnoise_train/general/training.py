@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
-from structnoise_infer.adaptive.survey import survey
-from structnoise_infer.bundle import WEIGHTS, Bundle, pack_arrays
 from structnoise_infer.catalog import read_model
+from structnoise_infer.engine.example import synthetic_image
 from structnoise_infer.errors import OutputError, UsageError
-from structnoise_infer.example import synthetic_image
-from structnoise_infer.manifest import Geometry, Manifest, Normalisation, Training
+from structnoise_infer.frozen.bundle import WEIGHTS, Bundle, pack_arrays
+from structnoise_infer.frozen.manifest import Geometry, Manifest, Normalisation, Training
+from structnoise_infer.stats.survey import survey
 from structnoise_infer.tiling import round_up
 from structnoise_train import team
 from structnoise_train.clock import Clock, Observer

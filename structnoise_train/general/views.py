@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from structnoise_infer.adaptive.periodograms import GRID
-from structnoise_infer.adaptive.survey import KNEE
+from structnoise_infer.stats.periodograms import GRID
+from structnoise_infer.stats.survey import KNEE
 
 _RUN = 14
 

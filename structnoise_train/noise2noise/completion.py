@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from structnoise_infer import kspace
 from structnoise_infer.arrays import Array, Float32
+from structnoise_infer.engine import kspace
 from structnoise_train.data import Frames
 from structnoise_train.ladder import Ladder
 from structnoise_train.spectra import apply_filter

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from structnoise_infer import report
-from structnoise_infer.checks.windows import spread
-from structnoise_infer.model import Model
+from structnoise_infer.engine.model import Model
+from structnoise_infer.engine.sampling import denoise_window
+from structnoise_infer.images.windows import spread
 from structnoise_infer.publishing import publishing
 from structnoise_infer.report.markup import PAGE
-from structnoise_infer.sampling import denoise_window
 from structnoise_infer.settings import Settings
 from structnoise_infer.tiling import Tile, whole
 from structnoise_train.loop import Record

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.checks.reference import build_scan_reference
-from structnoise_infer.checks.windows import spread
+from structnoise_infer.engine.filling import fit_interpolator
+from structnoise_infer.engine.model import Model
 from structnoise_infer.errors import UsageError
-from structnoise_infer.filling import fit_interpolator
-from structnoise_infer.manifest import Training
-from structnoise_infer.model import Model
+from structnoise_infer.frozen.manifest import Training
+from structnoise_infer.images.windows import spread
 from structnoise_train import team
 from structnoise_train.clock import Clock, Observer
 from structnoise_train.config import PRESETS, Config

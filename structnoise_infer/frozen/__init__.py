@@ -1,0 +1,1 @@
+"""A frozen model as data: its manifest and its files."""

@@ -1,0 +1,1 @@
+"""Computing on a Dask cluster."""

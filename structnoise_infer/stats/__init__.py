@@ -1,0 +1,1 @@
+"""Statistics of noise, which training and inference share."""
