@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from structnoise_infer.errors import UsageError
-from structnoise_infer.manifest import NoiseSource
+from structnoise_infer.frozen.manifest import NoiseSource
 
 # Early weights still keep some structured noise, which the risk rewards, so they must not win validation.
 _SETTLE = 3000
@@ -50,7 +50,8 @@ class NoiseConfig(Struct, frozen=True):
         """Noise that was found along lines says nothing of their neighbours, so the model must not look."""
         if source in ("rows", "columns") and self.kind in ("autoregressive", "gated"):
             return replace(self, kind=source)
-        return self
+        # A mixture would put spikes on the whole counts.
+        return replace(self, kind="gaussian", components=1) if source == "photons" else self
 
 
 class LadderConfig(Struct, frozen=True):

@@ -80,6 +80,11 @@ def check(
             f"{model.bundle.source}: this model has learned no detector's noise to compare frames with. Give "
             "--model one that `train` made; `denoise` checks each scan with any model."
         )
+    if model.manifest.training.noise_source in ("residual", "photons"):
+        raise UsageError(
+            f"{model.bundle.source}: this model saw no frames of noise alone, so there is nothing to compare "
+            "frames with. `denoise` checks each scan with any model."
+        )
     reference = load_reference(model)
     norm, source = model.manifest.normalisation, model.manifest.training.noise_source
     if isinstance(calibration, np.ndarray):

@@ -19,7 +19,7 @@ Pixels = Annotated[int, Meta(ge=0, le=4096)]
 # A plain name, so that a manifest cannot point outside its model.
 FileName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z")]
 Lines = Literal["rows", "columns"]
-NoiseSource = Literal["darks", "repeats", "rows", "columns", "pairs", "simulation"]
+NoiseSource = Literal["darks", "repeats", "rows", "columns", "residual", "photons", "pairs", "simulation"]
 
 
 class Normalisation(Struct, frozen=True, omit_defaults=True):
@@ -115,11 +115,12 @@ class Training(Struct, frozen=True):
             return f"pairs of recordings, with {self.calibration}; the model has no posterior"
         if self.noise_source == "simulation":
             return "a random family; the model adapts to each file"
-        source = (
-            "repeats of a static scene"
-            if self.noise_source == "repeats"
-            else f"the noisy images alone, as noise along their {self.noise_source}"
-        )
+        if self.noise_source == "photons":
+            return "the noisy images alone, as counts of photons"
+        source = {
+            "repeats": "repeats of a static scene",
+            "residual": "what the general model removes from the noisy images",
+        }.get(self.noise_source, f"the noisy images alone, as noise along their {self.noise_source}")
         return f"{source}, which gave {self.calibration}; no offset or fixed pattern was measured"
 
 

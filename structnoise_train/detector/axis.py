@@ -11,10 +11,10 @@ import numpy as np
 from scipy import fft
 
 from structnoise_infer.arrays import Array
-from structnoise_infer.checks.derived import blur
 from structnoise_infer.errors import InputError, MismatchError
-from structnoise_infer.manifest import Lines
-from structnoise_train.detector.tiles import differences, sample_tiles
+from structnoise_infer.frozen.manifest import Lines
+from structnoise_infer.stats.derived import blur
+from structnoise_train.detector.tiles import differences, sample_tiles, tapered_spectra
 
 _SIDE, _LEAST_TILES, _SECTORS = 64, 8, 12
 # In cycles a pixel.
@@ -63,7 +63,7 @@ def find_lines(images: Sequence[Array]) -> tuple[Lines, list[str]]:
             continue
         return lines, [
             f"The images have {flaw.what}{_STATIC if moving.size < _GONE * flaw.size else ''}. "
-            "That is kept as signal; if it is noise, dark frames would remove it"
+            "That is kept as signal; if it is noise, dark frames or --stripes would remove it"
             for flaw, moving in pairs
             if flaw.size > flaw.noted
         ]
@@ -82,8 +82,7 @@ def _spectra(planes: Sequence[Array], side: int) -> Array:
     tiles = np.nan_to_num(tiles - np.nanmean(tiles, axis=(1, 2), keepdims=True))
     tiles[gaps] = blur(tiles, 3, 3)[gaps]
     tiles = tiles[(np.diff(tiles, 2, axis=1) != 0).mean(axis=(1, 2)) > 0.2]
-    taper = np.hanning(side + 1)[:-1]
-    return np.asarray(np.abs(fft.fft2(tiles * np.outer(taper, taper))) ** 2 / (taper @ taper) ** 2)
+    return np.asarray(np.abs(tapered_spectra(tiles)) ** 2)
 
 
 def _frequencies(side: int) -> tuple[Array, Array]:

@@ -14,6 +14,10 @@ _PILED_UP = 0.01
 _AT_ZERO = 0.05
 
 
+class ClippedDarksError(InputError):
+    """The darks hide their noise below the lowest value, or have none, as those of a photon counter."""
+
+
 def check_darks(darks: Sequence[Array]) -> None:
     """Refuse darks that are too few, constant, copies of one frame, or clipped."""
     tiles, _ = whole_tiles(darks, BLOCK)
@@ -24,13 +28,14 @@ def check_darks(darks: Sequence[Array]) -> None:
         )
     values, counts = np.unique(tiles, return_counts=True)
     if len(values) == 1:
-        raise InputError(f"the dark frames are {values[0]:g} throughout; record raw frames, with their noise")
+        kind = InputError if values[0] else ClippedDarksError
+        raise kind(f"the dark frames are {values[0]:g} throughout; record raw frames, with their noise")
     if len(darks) > 1 and all(np.array_equal(darks[0], dark, equal_nan=True) for dark in darks[1:]):
         raise InputError("the dark frames are copies of one frame; give separate exposures")
     lowest = counts[0] / tiles.size
     # Coarsely rounded noise also has many pixels at its lowest value, but fewer than at the next.
     if (lowest > _PILED_UP and counts[0] > counts[1]) or (values[0] == 0 and lowest > _AT_ZERO):
-        raise InputError(
+        raise ClippedDarksError(
             f"the dark frames are clipped: {lowest:.0%} of their pixels are at the lowest value, "
             f"{values[0]:g}, which hides part of the noise; raise the detector's offset and record again"
         )

@@ -1,10 +1,13 @@
 """The gain of shot noise, from a noise floor, and whether darks and gain together explain that floor."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from structnoise_infer.arrays import Array
 from structnoise_infer.errors import MismatchError, UsageError
 from structnoise_train.detector.floor import DarkFloor, Floor
+from structnoise_train.detector.tiles import sample_tiles
 
 _SIGMAS = 3.0
 _WHITE = 1.2
@@ -69,6 +72,29 @@ def fit_slope(floor: Floor) -> tuple[float, float]:
     if slope < 5 * doubt or slope * np.ptp(floor.level) < 0.2 * floor.dark:
         return 0.0, 0.0
     return float(slope), doubt
+
+
+def find_photons(images: Sequence[Array]) -> tuple[float, float] | None:
+    """The offset and the size of a photon, if the pixels are whole photons with Poisson noise alone."""
+    tiles = sample_tiles(images, 8)[0].astype(np.float64)
+    levels = np.unique(tiles[np.isfinite(tiles)])
+    if len(levels) < 2:
+        return None
+    step = float(np.diff(levels).min())
+    counts = (tiles - levels[0]) / step
+    # Without dark pixels, the lowest value need not be that of no light.
+    if np.mean(counts == 0) < 0.02 or np.nanmax(np.abs(counts - counts.round())) > 0.01:
+        return None
+    # A count's variance is its mean. Stripes would add to it along one axis.
+    down, across, both = (
+        np.nanmean(one**2) / np.nanmean(counts)
+        for one in (
+            np.diff(counts, axis=1) / 2**0.5,
+            np.diff(counts, axis=2) / 2**0.5,
+            np.diff(np.diff(counts, axis=1), axis=2) / 2,
+        )
+    )
+    return (float(levels[0]), step) if 0.85 < both < 1.15 and abs(np.log(down / across)) < 0.2 else None
 
 
 def check_gain(gain: float | None) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.ndimage import uniform_filter
 
 from structnoise_infer.arrays import Array
-from structnoise_train.detector.tiles import grid
+from structnoise_train.detector.tiles import grid, middle
 
 _LARGEST_SIDE = 768
 _LEAST_CELLS = 200
@@ -43,8 +43,7 @@ def _measures(planes: Sequence[Array], cell: int) -> tuple[float, float, float, 
 
 def _detail(planes: Sequence[Array], cell: int) -> Array:
     """The planes in coarse cells, without outliers, row and column offsets, or broad shading."""
-    tops = [max(0, (length - _LARGEST_SIDE) // 2) for length in planes[0].shape]
-    stack = np.array([plane[tops[0] :, tops[1] :][:_LARGEST_SIDE, :_LARGEST_SIDE] for plane in planes])
+    stack = np.array([middle(plane, _LARGEST_SIDE) for plane in planes])
     if min(stack.shape[1:]) < cell or np.isnan(stack).all():
         return np.zeros((0, 0, 0))
     stack = np.nan_to_num(stack - np.nanmean(stack))

@@ -1,27 +1,31 @@
-"""The survey of a detector with no darks: stand-ins for them come from repeats, or from the images' lines."""
+"""The survey of a detector with no darks: stand-ins for them come from repeats, or from the images."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from structnoise_infer.arrays import Array, Float32
-from structnoise_infer.checks.derived import LEAST_WHITE, Derived, pieces
-from structnoise_infer.checks.lines import noise_from_lines
-from structnoise_infer.checks.repeats import STEADY, noise_from_repeats
 from structnoise_infer.errors import InputError, MismatchError
-from structnoise_infer.manifest import NoiseSource
+from structnoise_infer.frozen.manifest import NoiseSource
+from structnoise_infer.settings import Stripes
+from structnoise_infer.stats.derived import LEAST_WHITE, Derived, pieces
+from structnoise_infer.stats.lines import noise_from_lines
+from structnoise_infer.stats.repeats import STEADY, noise_from_repeats
 from structnoise_train.detector.axis import find_lines
 from structnoise_train.detector.floor import BLOCK, LEAST_BLOCKS, DarkFloor, Floor, dark_floor, measure_floor
 from structnoise_train.detector.gain import (
     check_floor,
     check_gain,
     choose_gain,
+    find_photons,
     fit_gain,
     fit_slope,
     too_quiet,
 )
+from structnoise_train.detector.registration import registered_repeats
+from structnoise_train.detector.residuals import covers, noise_from_residuals
 from structnoise_train.detector.specimen import holds_specimen
 from structnoise_train.detector.structure import check_spectrum, check_spikes
 from structnoise_train.detector.surveying import Detector, unclipped
@@ -30,6 +34,8 @@ from structnoise_train.detector.tiles import differences, missing_as_nan, sample
 
 _MOST_PIXELS, _LEAST_BLOCKS = 2**23, 128
 _FEW_REPEATS, _LEAST_RISE = 5, 0.75
+# In photons.
+_TRACE = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +47,27 @@ class StandIns:
     derived: Derived
 
 
+def survey_images(
+    images: Sequence[Float32], *, gain: float | None = None, stripes: Stripes = "auto", lines: bool = True
+) -> StandIns:
+    """From noisy images alone: as photon counts, along their lines, or from what the general model removes.
+
+    `lines` come first, since they need no model. `stripes` guides the general model, as in `denoise`.
+    """
+    check_gain(gain)
+    sample = sample_planes(images)
+    if stripes in ("auto", "none") and (photons := find_photons(sample)):
+        return _counter(*photons)
+    residuals = noise_from_residuals(sample, stripes)
+    if lines and stripes == "auto":
+        with suppress(InputError, MismatchError):
+            if covers((found := survey_lines(images, gain=gain)).derived, residuals):
+                return found
+    return _from_images(residuals, unclipped(sample), "residual", gain, [])
+
+
 def survey_lines(images: Sequence[Float32], *, gain: float | None = None) -> StandIns:
-    """From noisy images alone. Raises MismatchError where their noise does not run along one axis."""
+    """From differences of lines. Raises MismatchError where the noise does not run along one axis."""
     check_gain(gain)
     sample = unclipped(sample_planes(images))
     lines, notes = find_lines(sample)
@@ -51,7 +76,24 @@ def survey_lines(images: Sequence[Float32], *, gain: float | None = None) -> Sta
     derived = noise_from_lines(cut, lines)
     if derived is None:
         raise InputError("the images have too few whole, unclipped lines to show their noise; give more")
-    noise = _noise_floor(derived, "images")
+    return _from_images(derived, sample, lines, gain, notes)
+
+
+def _counter(offset: float, gain: float) -> StandIns:
+    """A counter's darks have no noise. The networks need a unit, so they get a trace of it."""
+    noise = _TRACE * gain * np.random.default_rng(0).standard_normal((8, 256, 256), np.float32)
+    detector = Detector(offset, None, gain, find_symmetries(list(noise)), (), "photons", (_TRACE * gain) ** 2)
+    return StandIns(detector, list(noise + np.float32(offset)), Derived(noise, np.full_like(noise, offset)))
+
+
+def _from_images(
+    derived: Derived, sample: Sequence[Array], source: NoiseSource, gain: float | None, notes: list[str]
+) -> StandIns:
+    """Find the gain and the lowest level in the `sample` of images that the noise was derived from."""
+    noise, blocks = _noise_floor(derived, "images"), whole_tiles(sample, BLOCK)[0]
+    if len(blocks) < LEAST_BLOCKS:
+        notes.append("The images are clipped nearly everywhere, so their noise is taken to be additive")
+        return _stand_ins(derived, source, float(derived.levels.min()), 0, 0, notes)
     floor = _floor(sample, sample, noise)
     offset, floor, noise = _from_dimmest(floor, noise)
     fitted = fit_gain(floor, noise)
@@ -59,9 +101,10 @@ def survey_lines(images: Sequence[Float32], *, gain: float | None = None) -> Sta
     if fitted[0] * floor.level[np.cumsum(floor.share) > 0.97].min() < _LEAST_RISE * floor.dark:
         fitted = 0.0, 0.0
     gain = choose_gain(gain, *fitted, notes)
-    blocks = whole_tiles(sample, BLOCK)[0] - np.float32(offset)
-    with _darks_as("quiet lines"):
-        check_spikes(whole_tiles(list(derived.noise), BLOCK)[0], blocks, noise.variance, gain)
+    if source != "residual":
+        with _darks_as("quiet lines"):
+            quiet = whole_tiles(list(derived.noise), BLOCK)[0]
+            check_spikes(quiet, blocks - np.float32(offset), noise.variance, gain)
     if gain and floor.share @ too_quiet(floor, noise, gain) > 0.25:
         raise MismatchError(
             f"the images have less fine noise than a gain of {gain:.3g} gives; give a lower --gain, or none"
@@ -74,14 +117,23 @@ def survey_lines(images: Sequence[Float32], *, gain: float | None = None) -> Sta
             "The fine variance rises with brightness by more than the gain explains. That is kept as "
             "texture; if it is shot noise, give the gain"
         )
-    return _stand_ins(derived, lines, offset, gain, floor.dark, notes)
+    return _stand_ins(derived, source, offset, gain, floor.dark, notes)
 
 
 def survey_repeats(
     repeats: Sequence[Float32], images: Sequence[Float32], *, gain: float | None = None
 ) -> StandIns:
-    """From frames of one static scene, in the order of recording. The images may be the same frames."""
+    """From frames of one static scene, in the order of recording. The images may be the same frames.
+
+    Repeats that are refused as they are get registered, and another try.
+    """
     check_gain(gain)
+    with suppress(InputError):
+        return _from_repeats(repeats, images, gain)
+    return _from_repeats(registered_repeats(repeats), images, gain)
+
+
+def _from_repeats(repeats: Sequence[Float32], images: Sequence[Float32], gain: float | None) -> StandIns:
     derived = noise_from_repeats(repeats)
     noise, notes = _noise_floor(derived, "repeats"), []
     if holds_specimen(sample_planes(list(_evened(derived)))):

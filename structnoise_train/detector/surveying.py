@@ -9,7 +9,7 @@ from scipy.ndimage import maximum_filter
 
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.errors import InputError, MismatchError
-from structnoise_infer.manifest import NoiseSource
+from structnoise_infer.frozen.manifest import NoiseSource
 from structnoise_train.detector.darks import check_darks, check_distinct
 from structnoise_train.detector.floor import BLOCK, LEAST_BLOCKS, DarkFloor, dark_floor, measure_floor
 from structnoise_train.detector.gain import check_floor, check_gain, choose_gain, fit_flat_gain, fit_gain
@@ -31,6 +31,7 @@ class Detector:
     notes: what could not be measured or stays in doubt, as sentences for the user.
     source: where the noise was found.
     white: with a gain and no darks, the variance of the noise's white part at the offset.
+    fitted: how `pattern` was found, which tells what it took of each dark's own noise.
     """
 
     offset: float
@@ -40,6 +41,7 @@ class Detector:
     notes: tuple[str, ...] = ()
     source: NoiseSource = "darks"
     white: float = 0.0
+    fitted: Pattern | None = None
 
 
 def survey(
@@ -92,7 +94,7 @@ def survey(
     elif images:
         notes.append("The images have too few whole, unclipped blocks to be compared with the darks")
     offsets = pattern.offsets if pattern else None
-    return Detector(offset, offsets, float(gain or 0), find_symmetries(noise), tuple(notes))
+    return Detector(offset, offsets, float(gain or 0), find_symmetries(noise), tuple(notes), fitted=pattern)
 
 
 def _finite_mean(planes: Sequence[Array]) -> float:

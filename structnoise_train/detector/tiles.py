@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
+from scipy import fft
 
 from structnoise_infer.arrays import Array
 
@@ -37,6 +38,17 @@ def sample_planes(planes: Sequence[Array]) -> list[Array]:
 def missing_as_nan(plane: Array) -> Array:
     """A float32 copy in which Inf counts as missing too."""
     return np.where(np.isfinite(plane), plane, np.nan).astype(np.float32, copy=False)
+
+
+def middle(plane: Array, side: int) -> Array:
+    top, left = (max(0, (length - side) // 2) for length in plane.shape)
+    return plane[top : top + side, left : left + side]
+
+
+def tapered_spectra(tiles: Array) -> Array:
+    """The DFTs of (N, H, W) tiles under a Hann window. NaN counts as 0. White noise keeps its variance."""
+    taper = np.outer(*(np.hanning(length + 1)[:-1] for length in tiles.shape[1:]))
+    return np.asarray(fft.fft2(np.nan_to_num(tiles) * (taper / np.linalg.norm(taper))))
 
 
 def grid(planes: Array, side: int) -> Array:

@@ -8,12 +8,13 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
-from structnoise_infer import kspace
 from structnoise_infer.arrays import Array, Float32
-from structnoise_infer.checks.windows import spread
+from structnoise_infer.engine import kspace
 from structnoise_infer.errors import InputError
-from structnoise_infer.manifest import Normalisation
+from structnoise_infer.frozen.manifest import Normalisation
+from structnoise_infer.images.windows import spread
 from structnoise_train.data import HELD_IMAGES, Frames, Split, finite_sample, split
+from structnoise_train.detector.registration import registered
 from structnoise_train.detector.symmetry import find_symmetries
 from structnoise_train.noise2noise.matching import check_pairs
 
@@ -59,7 +60,10 @@ def prepare_examples(
     if repeats and len(inputs) < 2:
         raise InputError("one stack must hold at least two repeats of a scene. Give more, or give targets.")
     targets = _masked(targets or inputs, masks)
-    check_pairs(inputs, targets[1:] + targets[:1] if repeats else targets)
+    if check_pairs(inputs, targets[1:] + targets[:1] if repeats else targets):
+        if repeats:
+            inputs = [registered(plane, inputs[len(inputs) // 2]) for plane in inputs]
+        targets = [registered(*pair) for pair in zip(targets, inputs, strict=True)]
     decay = _decay(inputs, targets) if undersampled else None
 
     typical = float(np.median(np.abs(finite_sample(targets, "targets"))))

@@ -1,0 +1,61 @@
+"""Noise frames from what the general model removes, for noise that no other recording shows."""
+
+import numpy as np
+from scipy import fft
+
+from structnoise_infer import Denoised, Settings, denoise
+from structnoise_infer.arrays import Array, Float32
+from structnoise_infer.catalog import BUILT_IN_DEFAULT
+from structnoise_infer.settings import Stripes
+from structnoise_infer.stats.derived import Derived, blur, pieces
+from structnoise_train.detector.tiles import some, tapered_spectra
+
+_SIDE, _MOST_PIXELS, _MOST_PLANES = 512, 2**20, 256
+_MOST_RESTORED = 2
+# Lines miss noise where they have under 1 / _MARGIN of the residuals' power, and that adds up to _MISSED.
+_MARGIN, _MISSED, _COMPARED_SIDE = 1.5, 0.1, 32
+
+
+def denoise_by_default(planes: Float32, stripes: Stripes, darks: Float32 | None = None) -> Denoised:
+    """What `denoise --fast` makes of (N, H, W) planes with the built-in general model."""
+    settings = Settings(fast=True, stripes=stripes)
+    return denoise(
+        planes, model=BUILT_IN_DEFAULT, calibration=darks, settings=settings, axes="TYX", allow_mismatch=True
+    )
+
+
+def noise_from_residuals(images: list[Array], stripes: Stripes) -> Derived:
+    """The images less the general model's estimates, at the strength of the noise itself."""
+    cut = pieces(images, _SIDE)
+    planes = np.array(some(cut, min(_MOST_PLANES, _MOST_PIXELS // cut[0].size)), np.float32)
+    found = denoise_by_default(planes, stripes)
+    assert found.variance is not None
+    # Padding is copied, with a variance of 0.
+    removed = np.where(found.variance > 0, planes - found.mean, np.float32("nan"))
+    estimates = np.where(np.isfinite(found.mean), found.mean, np.nanmedian(found.mean))
+    residuals, levels = (np.array(pieces(list(part))) for part in (removed, estimates))
+    return Derived(_restored(residuals, levels), levels)
+
+
+def covers(lines: Derived, residuals: Derived) -> bool:
+    """Whether the noise that differences of lines show is all that the general model removes."""
+    side = min(_COMPARED_SIDE, *lines.noise.shape[1:], *residuals.noise.shape[1:])
+    known, removed = (
+        np.mean(np.abs(tapered_spectra(np.array(pieces(list(one.noise), side))[:, :side, :side])) ** 2, 0)
+        for one in (lines, residuals)
+    )
+    return bool(np.maximum(removed - _MARGIN * known, 0).mean() <= _MISSED * known.mean())
+
+
+def _restored(residuals: Float32, estimates: Float32) -> Float32:
+    """A residual lacks the noise that stayed in the estimate.
+
+    For a posterior mean, the noise's spectrum is the cross-spectrum of the residual and the input. So it is
+    the residual's own plus that of the residual and the estimate.
+    """
+    removed = tapered_spectra(residuals)
+    kept = tapered_spectra(estimates - estimates.mean((1, 2), keepdims=True))
+    own, shared = (blur(np.mean(removed * one.conj(), 0).real, 3, 3) for one in (removed, kept))
+    share = np.divide(shared, own, out=np.zeros_like(own), where=own > 0).clip(0, _MOST_RESTORED)
+    restored = fft.ifft2(fft.fft2(np.nan_to_num(residuals)) * np.sqrt(1 + share)).real
+    return np.where(np.isnan(residuals), np.nan, restored).astype(np.float32)
