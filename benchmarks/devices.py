@@ -41,10 +41,10 @@ def eager(run: Path, threads: int) -> dict[str, Callable[[Float32, Settings], Fl
     """
     import torch
 
-    from structnoise_train.checkpoint import load_checkpoint
-    from structnoise_train.ladder import Ladder
-    from structnoise_train.levels import LevelKeeper
-    from structnoise_train.run import RunFolder
+    from structnoise_train.loop.checkpoint import load_checkpoint
+    from structnoise_train.loop.run import RunFolder
+    from structnoise_train.networks.ladder import Ladder
+    from structnoise_train.networks.levels import LevelKeeper
 
     torch.set_num_threads(threads)
     folder = RunFolder(run)

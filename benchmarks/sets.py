@@ -15,8 +15,8 @@ import numpy as np
 import tifffile
 
 from structnoise_infer.arrays import Array
+from structnoise_train.data.noise_recipes import RECIPES
 from structnoise_train.detector.tiles import squares
-from structnoise_train.recipes import RECIPES
 
 Stacks = tuple[Array, Array, Array, Array]
 Noise = Callable[[np.random.Generator, tuple[int, ...]], Array]

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from structnoise_infer.engine.bands import BANDS, FIGURES, FILTERED, HALO
 from structnoise_train.config import LadderConfig
-from structnoise_train.encoder import BaseEncoder, Encoded
-from structnoise_train.unet import Block, activate
+from structnoise_train.networks.encoder import BaseEncoder, Encoded
+from structnoise_train.networks.unet import Block, activate
 
 _KNEE, _BRIGHTEST, _DIGEST = 8.0, 8.0, 32
 _RUN, _GATE = 12, 0.25

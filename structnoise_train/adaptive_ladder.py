@@ -9,8 +9,8 @@ from torch import Tensor
 from structnoise_infer.engine.bands import Filters
 from structnoise_train.adaptive_encoder import AdaptiveEncoder
 from structnoise_train.config import LadderConfig
-from structnoise_train.encoder import Encoded
-from structnoise_train.ladder import Ladder
+from structnoise_train.networks.encoder import Encoded
+from structnoise_train.networks.ladder import Ladder
 
 _REGIONS = ((1, 1), (3, 3), (8, 8), (1, 16), (16, 1), (24, 24))
 

@@ -12,8 +12,8 @@ import tifffile
 from structnoise_infer.arrays import Float32
 from structnoise_infer.errors import InputError, OutputError, UsageError
 from structnoise_infer.images import Image, find_images, open_images
+from structnoise_train.data.noise_recipes import RECIPES, Recipe
 from structnoise_train.detector.tiles import squares
-from structnoise_train.recipes import RECIPES, Recipe
 
 
 @dataclass(frozen=True)

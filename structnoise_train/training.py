@@ -11,22 +11,31 @@ from structnoise_infer.arrays import Float32
 from structnoise_infer.errors import InputError, OutputError, UsageError
 from structnoise_infer.publishing import reserve
 from structnoise_infer.report.markup import PAGE
-from structnoise_train import team
-from structnoise_train.checkpoint import NOISE_MODEL, SavedNoise, load_noise_model, save_noise_model
-from structnoise_train.clock import Clock, Observer
 from structnoise_train.config import PRESETS, Config, NoiseConfig
-from structnoise_train.data import Data
-from structnoise_train.freezing import Outcome, Trained, claim, freeze
+from structnoise_train.data.standardised import Data
+from structnoise_train.export.report import write_report
+from structnoise_train.export.write import Outcome, Trained, claim, freeze
+from structnoise_train.format1 import starting_config, starting_ladder, starting_model
 from structnoise_train.general.training import train_general
-from structnoise_train.ladder import Ladder
-from structnoise_train.ladder_task import LadderTask
-from structnoise_train.loop import Trainer
-from structnoise_train.noise import NoiseModel, build_noise_model
+from structnoise_train.loop import ranks
+from structnoise_train.loop.checkpoint import NOISE_MODEL, SavedNoise, load_noise_model, save_noise_model
+from structnoise_train.loop.clock import Clock, Observer
+from structnoise_train.loop.run import (
+    Inputs,
+    Paths,
+    Recipe,
+    RunFolder,
+    State,
+    absolute,
+    choose_device,
+    load_data,
+)
+from structnoise_train.loop.trainer import Trainer
+from structnoise_train.networks.ladder import Ladder
+from structnoise_train.networks.noise import NoiseModel, build_noise_model
 from structnoise_train.noise2noise.training import export_pairs, train_pairs
-from structnoise_train.noise_task import NoiseTask, held_out_nll
-from structnoise_train.run import Inputs, Paths, Recipe, RunFolder, State, absolute, choose_device, load_data
-from structnoise_train.starting import starting_config, starting_ladder, starting_model
-from structnoise_train.training_report import write_report
+from structnoise_train.unsupervised.ladder_task import LadderTask
+from structnoise_train.unsupervised.noise_task import NoiseTask, held_out_nll
 
 __all__ = [
     "Observer",
@@ -100,7 +109,7 @@ def train(
     folder, chosen, inputs = RunFolder.beside(out), choose_device(device), Inputs.read(recipe)
     data, data_hash = inputs.prepare(gain, chosen)
     state = State(recipe, data_hash, credit, notes)
-    with team.joined(chosen):
+    with ranks.joined(chosen):
         _begin(state, data, folder, overwrite, clock.observer)
         noise = _noise_trainer(recipe, data, folder)
         if inputs.saved and not noise.record.steps:
@@ -159,7 +168,7 @@ def train_noise(
     frames = [torch.tensor(plane) for plane in inputs.frames]
     data, data_hash = inputs.prepare(None, chosen)
     state = State(recipe, data_hash)
-    with team.joined(chosen):
+    with ranks.joined(chosen):
         _begin(state, data, folder, overwrite, clock.observer)
         noise = _noise_trainer(recipe, data, folder)
         clock.run_last(noise, "noise model", 0.05 * clock.total)

@@ -7,7 +7,7 @@ import torch
 from structnoise_infer.engine.latents import latent_keys
 from structnoise_infer.settings import MAX_SAMPLES
 from structnoise_infer.tiling import whole
-from structnoise_train.ladder_graphs import Draws
+from structnoise_train.export.ladder_graphs import Draws
 
 
 def draws(samples, plane=0):

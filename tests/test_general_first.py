@@ -8,7 +8,7 @@ from structnoise_infer import Settings, UsageError, denoise, load_model
 from structnoise_infer.engine.bands import FILTERED, Filters
 from structnoise_infer.stats.periodograms import Periodograms
 from structnoise_infer.synthetic import tissue
-from structnoise_train.starting import FIRST_GENERAL
+from structnoise_train.format1 import FIRST_GENERAL
 
 CLEAN = tissue(np.random.default_rng(5), (256, 256))
 _RNG = np.random.default_rng(0)

@@ -7,7 +7,7 @@ from scans import FAST, scan
 
 from structnoise_infer import denoise
 from structnoise_infer.synthetic import scmos_noise
-from structnoise_train.levels import LevelKeeper
+from structnoise_train.networks.levels import LevelKeeper
 
 
 def noise(seed, shape):

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from structnoise_train.config import NoiseConfig
-from structnoise_train.noise import build_noise_model
-from structnoise_train.noise.whitening import Whitener
+from structnoise_train.networks.noise import build_noise_model
+from structnoise_train.networks.noise.whitening import Whitener
 
 CONTEXTUAL = ["autoregressive", "gated"]
 KINDS = [*CONTEXTUAL, "rows", "columns", "gaussian", "mixture", "histogram"]

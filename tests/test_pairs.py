@@ -15,14 +15,14 @@ from structnoise_infer import InputError, MismatchError, Settings, UsageError, d
 from structnoise_infer.engine import kspace
 from structnoise_infer.shipping import verify_model
 from structnoise_infer.synthetic import tissue
-from structnoise_train.data import Frames
-from structnoise_train.encoder import Encoded
+from structnoise_train.data.noise_recipes import RECIPES
+from structnoise_train.data.standardised import Frames
+from structnoise_train.networks.encoder import Encoded
 from structnoise_train.noise2noise.completion import completed
 from structnoise_train.noise2noise.examples import prepare_examples
 from structnoise_train.noise2noise.losses import LOSSES, VALIDATION
 from structnoise_train.noise2noise.matching import check_pairs
 from structnoise_train.noise2noise.task import PairsTask
-from structnoise_train.recipes import RECIPES
 from structnoise_train.training import train_pairs
 
 QUICK = replace(TINY, schedule=replace(TINY.schedule, batch=2, max_steps=200))

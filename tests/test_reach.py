@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from structnoise_train.config import PRESETS, LadderConfig, configure
-from structnoise_train.decoder import Decoder
-from structnoise_train.unet import UNet
+from structnoise_train.networks.decoder import Decoder
+from structnoise_train.networks.unet import UNet
 
 
 def farthest(inputs, outputs, box, cells):

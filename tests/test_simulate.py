@@ -4,7 +4,7 @@ import tifffile
 
 from structnoise_infer.errors import InputError, OutputError, UsageError
 from structnoise_infer.images import open_images
-from structnoise_train.recipes import RECIPES
+from structnoise_train.data.noise_recipes import RECIPES
 from structnoise_train.simulate import simulate
 
 

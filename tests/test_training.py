@@ -14,16 +14,17 @@ from structnoise_infer import InputError, MismatchError, OutputError, Settings, 
 from structnoise_infer.errors import TrainingError
 from structnoise_infer.images.request import Reading
 from structnoise_infer.synthetic import tissue
-from structnoise_train import graphs, loop
-from structnoise_train.checkpoint import load_checkpoint
 from structnoise_train.config import PRESETS, Config, LadderConfig, NoiseConfig, Schedule, configure
-from structnoise_train.ladder import Ladder
-from structnoise_train.ladder_task import LadderTask
-from structnoise_train.noise import build_noise_model
-from structnoise_train.noise_task import NoiseTask
-from structnoise_train.run import Recipe, absolute, load_data
-from structnoise_train.sources import read_planes
+from structnoise_train.data.sources import read_planes
+from structnoise_train.export import graphs
+from structnoise_train.loop import trainer as loop
+from structnoise_train.loop.checkpoint import load_checkpoint
+from structnoise_train.loop.run import Recipe, absolute, load_data
+from structnoise_train.networks.ladder import Ladder
+from structnoise_train.networks.noise import build_noise_model
 from structnoise_train.training import Observer, export, train, train_noise
+from structnoise_train.unsupervised.ladder_task import LadderTask
+from structnoise_train.unsupervised.noise_task import NoiseTask
 
 TINY = Config(
     "tiny",

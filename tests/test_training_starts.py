@@ -20,8 +20,9 @@ RANK = """
 import sys, torch
 from msgspec.structs import replace
 from test_training import TINY
-from structnoise_train import team, training
-from structnoise_train.ladder_task import LadderTask
+from structnoise_train import training
+from structnoise_train.loop import ranks
+from structnoise_train.unsupervised.ladder_task import LadderTask
 
 folder, loss, seen = sys.argv[1], LadderTask.loss, {}
 
@@ -34,7 +35,7 @@ LadderTask.loss = watched
 short = {name: replace(getattr(TINY, name), max_steps=24) for name in ("schedule", "noise_schedule")}
 options = {"calibration": f"{folder}/darks.tif", "config": replace(TINY, **short), "device": "cpu"}
 outcome = training.train(f"{folder}/noisy.tif", out=f"{folder}/model", **options)
-torch.save(seen | {"steps": outcome.manifest.training.steps}, f"{folder}/{team.rank()}.pt")
+torch.save(seen | {"steps": outcome.manifest.training.steps}, f"{folder}/{ranks.rank()}.pt")
 """
 
 

@@ -10,11 +10,11 @@ from variants import assert_refused, write_variant
 from structnoise_infer import InputError, Settings, check, denoise, load_model
 from structnoise_infer.synthetic import scmos_noise, tissue
 from structnoise_train.config import Config, LadderConfig, NoiseConfig, Schedule
-from structnoise_train.ladder_task import LadderTask
-from structnoise_train.loop import Trainer
-from structnoise_train.noise_task import NoiseTask
-from structnoise_train.run import Recipe, absolute, load_data
+from structnoise_train.loop.run import Recipe, absolute, load_data
+from structnoise_train.loop.trainer import Trainer
 from structnoise_train.training import Observer, train, train_noise
+from structnoise_train.unsupervised.ladder_task import LadderTask
+from structnoise_train.unsupervised.noise_task import NoiseTask
 
 TINY = Config(
     "tiny",

@@ -8,9 +8,10 @@ from typing import Annotated
 
 import typer
 
-from structnoise_infer.cli import checking, denoising, measuring, models, setup, training
+from structnoise_infer.cli import checking, denoising, measuring, models, setup
 from structnoise_infer.errors import MEMORY_ADVICE, StructnoiseError, is_out_of_memory
 from structnoise_infer.version import __version__
+from structnoise_train import cli as training
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None

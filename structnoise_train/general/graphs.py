@@ -14,12 +14,12 @@ from structnoise_infer.engine.model import GUIDE, ONE_PASS, STRUCTURED
 from structnoise_infer.engine.moments import SQUARE
 from structnoise_infer.frozen.bundle import DECODER, ENCODER, READER
 from structnoise_infer.stats.periodograms import GRID
+from structnoise_train.export.graphs import Example, export_decoder, export_encoder, export_graph, frozen
+from structnoise_train.export.ladder_graphs import DecoderGraph
+from structnoise_train.export.rewrites import tuned
 from structnoise_train.general.network import STRIDE, General
 from structnoise_train.general.reader import Reading
 from structnoise_train.general.views import Blurs
-from structnoise_train.graphs import Example, export_decoder, export_encoder, export_graph, frozen
-from structnoise_train.ladder_graphs import DecoderGraph
-from structnoise_train.tuning import tuned
 
 _OWN_GRAIN = 0.25
 

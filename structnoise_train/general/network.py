@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from structnoise_train.config import LadderConfig
-from structnoise_train.decoder import Decoder
 from structnoise_train.general.reader import FILTERS, Reader
 from structnoise_train.general.steered import SteeredUNet
 from structnoise_train.general.views import Blurs, FourierFilters, Steps, lesser, runs, squash, unsquash
-from structnoise_train.ladder import draw_normals, precision
+from structnoise_train.networks.decoder import Decoder
+from structnoise_train.networks.ladder import draw_normals, precision
 
 STRIDE = 32
 _FIRST, _SECOND = (48, 64, 80, 96), (32, 48, 48, 48)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from structnoise_infer.frozen.error_field import BANDS, EDGES, PARAMETERS
 from structnoise_infer.stats.periodograms import COLUMNS, FEATURES, GRID, RADIUS, ROWS
 from structnoise_train.general.steered import DIGEST
-from structnoise_train.unet import Block, UNet, activate
+from structnoise_train.networks.unet import Block, UNet, activate
 
 FILTERS = 4
 """The last of them passes the noise that stands above the white floor. The others are free."""

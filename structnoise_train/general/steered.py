@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from structnoise_train.unet import Block, Head, activate
+from structnoise_train.networks.unet import Block, Head, activate
 
 DIGEST = 32
 Axis = Literal["rows", "columns"]

@@ -11,14 +11,14 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from structnoise_infer.cores import usable_cores
-from structnoise_train import team
 from structnoise_train.config import Schedule
 from structnoise_train.general.batches import Batch, Batches, collate, draw_crops
 from structnoise_train.general.network import General, Noise
 from structnoise_train.general.reader import Reading, reading_loss
 from structnoise_train.general.sources import Pictures
-from structnoise_train.ladder import precision
-from structnoise_train.region_score import region_crps
+from structnoise_train.loop import ranks
+from structnoise_train.networks.crps import region_crps
+from structnoise_train.networks.ladder import precision
 
 _FIRST_PASS_WEIGHT, _SAMPLING_EVERY, _VALIDATION_FILES = 0.2, 3, 64
 # In the unit squared. Without it, the training would go on making empty frames flatter.
@@ -81,7 +81,7 @@ class GeneralTask:
     def renew(self, averaged: General, step: int, rng: np.random.Generator) -> None:
         if self._batches is None:
             # A GPU needs all other cores to make its files.
-            workers = max(1, usable_cores() // team.size() - 1) if self.device.type == "cuda" else 0
+            workers = max(1, usable_cores() // ranks.size() - 1) if self.device.type == "cuda" else 0
             batches = Batches(self.pictures, self.pixels, int(rng.integers(2**63)))
             self._batches = iter(DataLoader(batches, None, num_workers=workers))
 

@@ -13,17 +13,17 @@ from structnoise_infer.frozen.bundle import WEIGHTS, Bundle, pack_arrays
 from structnoise_infer.frozen.manifest import Geometry, Manifest, Normalisation, Training
 from structnoise_infer.stats.survey import survey
 from structnoise_infer.tiling import round_up
-from structnoise_train import team
-from structnoise_train.clock import Clock, Observer
 from structnoise_train.config import Schedule
-from structnoise_train.error_bars import blend_of
-from structnoise_train.freezing import claim, versions, write_model
+from structnoise_train.export.write import claim, versions, write_model
 from structnoise_train.general.graphs import export_general, weights_in
 from structnoise_train.general.network import STRIDE, General
 from structnoise_train.general.sources import CREDIT, DRAWN, Pictures
 from structnoise_train.general.task import GeneralTask
-from structnoise_train.loop import Record, Trainer
-from structnoise_train.run import RunFolder, choose_device
+from structnoise_train.loop import ranks
+from structnoise_train.loop.clock import Clock, Observer
+from structnoise_train.loop.run import RunFolder, choose_device
+from structnoise_train.loop.trainer import Record, Trainer
+from structnoise_train.unsupervised.error_bars import blend_of
 
 # The heads' outputs must be exact to a few hundredths of the unit, and Adam's steps on them add up.
 # No file is seen twice, so nothing overfits and the last weights are always kept.
@@ -58,8 +58,8 @@ def train_general(
     if (folder.path / "run.json").exists():
         raise OutputError(f"{folder.path}: holds the run of a detector's model. Choose another --out.")
     claim(out, overwrite)
-    with team.joined(chosen):
-        team.led(lambda: Pictures(Path(pictures), folder.path / "drawn.npy", drawn).summary)
+    with ranks.joined(chosen):
+        ranks.led(lambda: Pictures(Path(pictures), folder.path / "drawn.npy", drawn).summary)
         task = GeneralTask(schedule, Pictures(Path(pictures), folder.path / "drawn.npy"), chosen, seed)
         if earlier:
             load_weights(task.network, earlier)
@@ -70,7 +70,7 @@ def train_general(
         clock.run_last(trainer, "general model", _FINISH_SECONDS)
         folder.write_log({"general": trainer.record})
         training = describe_training(task, trainer.record, seed, earlier)
-        return team.led(lambda: freeze_general(task, trainer.result(), training, credit, out))
+        return ranks.led(lambda: freeze_general(task, trainer.result(), training, credit, out))
 
 
 def load_weights(network: General, model: Bundle) -> None:

@@ -6,9 +6,9 @@ from torch import Tensor
 
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.engine import kspace
-from structnoise_train.data import Frames
-from structnoise_train.ladder import Ladder
-from structnoise_train.spectra import apply_filter
+from structnoise_train.data.spectra import apply_filter
+from structnoise_train.data.standardised import Frames
+from structnoise_train.networks.ladder import Ladder
 
 
 def completed(

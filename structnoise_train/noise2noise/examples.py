@@ -13,7 +13,7 @@ from structnoise_infer.engine import kspace
 from structnoise_infer.errors import InputError
 from structnoise_infer.frozen.manifest import Normalisation
 from structnoise_infer.images.windows import spread
-from structnoise_train.data import HELD_IMAGES, Frames, Split, finite_sample, split
+from structnoise_train.data.standardised import HELD_IMAGES, Frames, Split, finite_sample, split
 from structnoise_train.detector.registration import registered
 from structnoise_train.detector.symmetry import find_symmetries
 from structnoise_train.noise2noise.matching import check_pairs

@@ -12,9 +12,9 @@ from structnoise_infer.publishing import publishing
 from structnoise_infer.report.markup import PAGE
 from structnoise_infer.settings import Settings
 from structnoise_infer.tiling import Tile, whole
-from structnoise_train.loop import Record
+from structnoise_train.export.report import banner, logged, middle, run_concerns
+from structnoise_train.loop.trainer import Record
 from structnoise_train.noise2noise.examples import Examples
-from structnoise_train.training_report import banner, logged, middle, run_concerns
 
 
 def write_report(examples: Examples, record: Record, model: Model, path: Path) -> tuple[str, ...]:

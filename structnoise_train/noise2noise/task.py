@@ -5,11 +5,11 @@ import torch
 from torch import Tensor
 
 from structnoise_train.config import Config
-from structnoise_train.data import Frames
-from structnoise_train.encoder import Encoder
-from structnoise_train.ladder import Ladder
-from structnoise_train.noise.base import masked_mean
-from structnoise_train.noise.whitening import Whitener
+from structnoise_train.data.standardised import Frames
+from structnoise_train.networks.encoder import Encoder
+from structnoise_train.networks.ladder import Ladder
+from structnoise_train.networks.noise.base import masked_mean
+from structnoise_train.networks.noise.whitening import Whitener
 from structnoise_train.noise2noise.completion import completed
 from structnoise_train.noise2noise.examples import Examples, crop_pairs
 from structnoise_train.noise2noise.losses import LOSSES, VALIDATION

@@ -13,18 +13,12 @@ from structnoise_infer.engine.model import Model
 from structnoise_infer.errors import UsageError
 from structnoise_infer.frozen.manifest import Training
 from structnoise_infer.images.windows import spread
-from structnoise_train import team
-from structnoise_train.clock import Clock, Observer
 from structnoise_train.config import PRESETS, Config
-from structnoise_train.freezing import Outcome, claim, describe_planes, manifest_of, write_model
-from structnoise_train.graphs import export_estimate
-from structnoise_train.ladder import Ladder
-from structnoise_train.loop import Trainer
-from structnoise_train.noise2noise.examples import Examples, prepare_examples
-from structnoise_train.noise2noise.losses import LOSSES
-from structnoise_train.noise2noise.report import write_report
-from structnoise_train.noise2noise.task import PairsTask
-from structnoise_train.run import (
+from structnoise_train.export.graphs import export_estimate
+from structnoise_train.export.write import Outcome, claim, describe_planes, manifest_of, write_model
+from structnoise_train.loop import ranks
+from structnoise_train.loop.clock import Clock, Observer
+from structnoise_train.loop.run import (
     MAX_DARK_PIXELS,
     Paths,
     Recipe,
@@ -35,6 +29,12 @@ from structnoise_train.run import (
     hash_planes,
     read_recipe_planes,
 )
+from structnoise_train.loop.trainer import Trainer
+from structnoise_train.networks.ladder import Ladder
+from structnoise_train.noise2noise.examples import Examples, prepare_examples
+from structnoise_train.noise2noise.losses import LOSSES
+from structnoise_train.noise2noise.report import write_report
+from structnoise_train.noise2noise.task import PairsTask
 
 _FINISH_SECONDS = 12
 
@@ -95,7 +95,7 @@ def train_pairs(
     claim(out, overwrite)
     folder, (examples, data_hash) = RunFolder.beside(out), _load(recipe, chosen)
     state = State(recipe, data_hash, credit, notes)
-    with team.joined(chosen):
+    with ranks.joined(chosen):
         folder.start(state, overwrite, clock.observer.note)
         trainer = _trainer(recipe, examples, folder)
         try:

@@ -22,12 +22,12 @@ from structnoise_infer.errors import TrainingError
 from structnoise_infer.frozen.bundle import DECODER, ENCODER, NOISE
 from structnoise_infer.tiling import whole
 from structnoise_train.adaptive_ladder import AdaptiveLadder
-from structnoise_train.decoder import Decoder
-from structnoise_train.ladder import Ladder
-from structnoise_train.ladder_graphs import DecoderGraph, EncoderGraph, EstimateGraph
-from structnoise_train.loop import Network
-from structnoise_train.noise import NoiseModel
-from structnoise_train.tuning import TRANSLATIONS
+from structnoise_train.export.ladder_graphs import DecoderGraph, EncoderGraph, EstimateGraph
+from structnoise_train.export.rewrites import TRANSLATIONS
+from structnoise_train.loop.trainer import Network
+from structnoise_train.networks.decoder import Decoder
+from structnoise_train.networks.ladder import Ladder
+from structnoise_train.networks.noise import NoiseModel
 
 OPSET = 18
 _TOLERANCE = 2e-3

@@ -322,9 +322,9 @@ def _training(flags: dict[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
 
 def _leads() -> bool:
     """Under torchrun, only one process reports."""
-    from structnoise_train import team
+    from structnoise_train.loop import ranks
 
-    return team.rank() == 0
+    return ranks.rank() == 0
 
 
 def _show(outcome: "Outcome", json: bool) -> None:

@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from structnoise_train.config import NoiseConfig
-from structnoise_train.noise.base import NoiseModel
-from structnoise_train.noise.whitening import PATCH
+from structnoise_train.networks.noise.base import NoiseModel
+from structnoise_train.networks.noise.whitening import PATCH
 
 _NEAREST, _DILATIONS = 3, (2, 4, 8, 16)
 

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from structnoise_train.config import NoiseConfig
-from structnoise_train.noise.base import NoiseModel
+from structnoise_train.networks.noise.base import NoiseModel
 
 _DEGREE = 3
 _ROWS, _BINS = 12, 65

@@ -15,10 +15,10 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from structnoise_infer.errors import InputError, TrainingError
-from structnoise_train import team
-from structnoise_train.checkpoint import load_checkpoint, save_checkpoint
 from structnoise_train.config import Schedule
-from structnoise_train.muon import Muon
+from structnoise_train.loop import ranks
+from structnoise_train.loop.checkpoint import load_checkpoint, save_checkpoint
+from structnoise_train.loop.muon import Muon
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -109,16 +109,16 @@ class Trainer(Generic[Network]):
     def run(self, seconds: Callable[[], float], tick: Callable[[], None]) -> None:
         """Train until `seconds()`, earlier runs included, are spent. `tick` is called after each step."""
         record = self.record
-        if team.size() > 1 and not record.finished:
+        if ranks.size() > 1 and not record.finished:
             self._loss = DistributedDataParallel(_Loss(self.task), find_unused_parameters=True)
-        rng = np.random.default_rng([self.seed, record.steps, team.rank()])
+        rng = np.random.default_rng([self.seed, record.steps, ranks.rank()])
         torch.manual_seed(int(rng.integers(2**63)))
         started, saved = time.monotonic() - record.seconds, time.monotonic()
 
         def done() -> float:
             record.seconds = time.monotonic() - started
             steps = record.steps / self.schedule.max_steps if self.schedule.max_steps else 0
-            return team.led(lambda: max(record.seconds / seconds(), steps))
+            return ranks.led(lambda: max(record.seconds / seconds(), steps))
 
         try:
             while not record.finished:
@@ -170,7 +170,7 @@ class Trainer(Generic[Network]):
         torch.autograd.backward(loss)
         norm = nn.utils.clip_grad_norm_(self._weights, self.schedule.clip, foreach=True)
         record.steps += 1
-        if not team.led(lambda: bool(torch.isfinite(loss.detach() + norm))):
+        if not ranks.led(lambda: bool(torch.isfinite(loss.detach() + norm))):
             record.skipped += 1
             can_go_back = math.isfinite(record.best_loss) and record.rollbacks < _MAX_ROLLBACKS
             if record.skipped >= _MAX_SKIPS and can_go_back:
@@ -195,7 +195,7 @@ class Trainer(Generic[Network]):
         # The same draws every time, so that rounds differ by their weights alone.
         with torch.no_grad(), torch.random.fork_rng():
             torch.manual_seed(self.seed)
-            loss = team.led(lambda: self.task.validate(self.averaged))
+            loss = ranks.led(lambda: self.task.validate(self.averaged))
         if math.isfinite(record.best_loss) and not loss <= record.best_loss + _ASTRAY:
             self._roll_back()
         elif math.isfinite(loss) and record.best_step < self.schedule.settle_steps:
@@ -226,7 +226,7 @@ class Trainer(Generic[Network]):
         return [self.task.network, self.averaged, self.best, *self.optimisers]
 
     def _save(self) -> None:
-        if team.rank():
+        if ranks.rank():
             return
         parts = [part.state_dict() for part in self._parts()]
         save_checkpoint(self.checkpoint, {"record": asdict(self.record), "parts": parts})

@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from structnoise_train.data import ALL_TURNS, Data, Frames
-from structnoise_train.ladder import Ladder
+from structnoise_train.data.standardised import ALL_TURNS, Data, Frames
+from structnoise_train.networks.ladder import Ladder
 
 _WARPED_SHARE, _MAX_SHRINK = 0.6, 1.5
 _RESIDUAL_SHARE = 0.3

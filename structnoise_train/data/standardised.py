@@ -11,8 +11,8 @@ from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.errors import InputError
 from structnoise_infer.frozen.manifest import Normalisation
 from structnoise_infer.stats.derived import Derived
+from structnoise_train.data.sources import MIN_SIDE
 from structnoise_train.detector import TRANSFORMS, Detector
-from structnoise_train.sources import MIN_SIDE
 
 ALL_TURNS = tuple(TRANSFORMS)
 _HELD_DARKS, HELD_IMAGES = 1 / 8, 1 / 12

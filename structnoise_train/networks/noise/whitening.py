@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from structnoise_infer.tiling import round_up
-from structnoise_train.polyphase import square_kernels
+from structnoise_train.networks.polyphase import square_kernels
 
 LINE = 48
 PATCH = 3

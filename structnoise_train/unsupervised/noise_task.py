@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from structnoise_train.config import Config
-from structnoise_train.data import Data, Frames
-from structnoise_train.noise import Independent, NoiseModel, build_noise_model
+from structnoise_train.data.standardised import Data, Frames
+from structnoise_train.networks.noise import Independent, NoiseModel, build_noise_model
 
 _HELD_PAIRS = 1 / 8
 

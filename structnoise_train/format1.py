@@ -17,7 +17,7 @@ from structnoise_infer.frozen.bundle import WEIGHTS
 from structnoise_infer.stats.periodograms import GRID, Periodograms
 from structnoise_train.adaptive_ladder import AdaptiveLadder
 from structnoise_train.config import Config, LadderConfig
-from structnoise_train.data import Data, Frames
+from structnoise_train.data.standardised import Data, Frames
 
 FIRST_GENERAL = Path(__file__).parent / "first_general"
 _WINDOWS = 64

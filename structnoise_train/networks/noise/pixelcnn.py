@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from structnoise_train.config import NoiseConfig
-from structnoise_train.noise.base import NoiseModel
+from structnoise_train.networks.noise.base import NoiseModel
 
 _COLUMN_DILATIONS = (2, 4, 8, 16)
 _ROW_DILATIONS = (2, 4, 8)

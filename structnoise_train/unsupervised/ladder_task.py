@@ -12,13 +12,13 @@ from torch import Tensor
 
 from structnoise_train.adaptive_ladder import AdaptiveLadder
 from structnoise_train.config import Config
-from structnoise_train.data import Data, Split
-from structnoise_train.encoder import Encoded, Encoder, variance_loss
-from structnoise_train.ladder import Ladder
-from structnoise_train.levels import LevelKeeper
-from structnoise_train.noise.base import NoiseModel, masked_mean
-from structnoise_train.pairs import Pairs
-from structnoise_train.spectra import apply_filter, periodogram, quietest_turn
+from structnoise_train.data.spectra import apply_filter, periodogram, quietest_turn
+from structnoise_train.data.standardised import Data, Split
+from structnoise_train.networks.encoder import Encoded, Encoder, variance_loss
+from structnoise_train.networks.ladder import Ladder
+from structnoise_train.networks.levels import LevelKeeper
+from structnoise_train.networks.noise.base import NoiseModel, masked_mean
+from structnoise_train.unsupervised.made_up_pairs import Pairs
 
 _PROBE, _QUIET_MARGIN, _CHANCE_SIGMAS = 0.45, 1.5, 2
 _PAIR_WEIGHT, _ELBO_WEIGHT, _ELBO_EVERY = 0.2, 0.3, 4

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from structnoise_infer.engine.latents import TABLE_BITS
 from structnoise_infer.engine.moments import SQUARE
 from structnoise_train.adaptive_ladder import AdaptiveLadder
+from structnoise_train.export.rewrites import tuned, widened
 from structnoise_train.general.network import General
-from structnoise_train.ladder import Ladder
-from structnoise_train.tuning import tuned, widened
+from structnoise_train.networks.ladder import Ladder
 
 Drawn = Literal["signal", "deviations", "scaled"]
 """What a decoder draws: the signal, its deviations from the estimate, or those over the estimate's sd."""

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from structnoise_infer.tiling import round_up
 from structnoise_train.config import LadderConfig
-from structnoise_train.unet import FULL, LIGHT, POINTWISE, Head, activate, blocks, cells_seen
+from structnoise_train.networks.unet import FULL, LIGHT, POINTWISE, Head, activate, blocks, cells_seen
 
 _LOG_SD = (-7, 3)
 

@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from structnoise_train.config import LadderConfig
-from structnoise_train.levels import KEEPER_HALO, LevelKeeper
-from structnoise_train.noise.base import masked_mean
-from structnoise_train.noise.whitening import LINE, PATCH, Whitener
-from structnoise_train.unet import Head, UNet, activate
+from structnoise_train.networks.levels import KEEPER_HALO, LevelKeeper
+from structnoise_train.networks.noise.base import masked_mean
+from structnoise_train.networks.noise.whitening import LINE, PATCH, Whitener
+from structnoise_train.networks.unet import Head, UNet, activate
 
 _VIEWS = 4
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from structnoise_infer.errors import UsageError
-from structnoise_train import team
-from structnoise_train.loop import Network, Trainer
+from structnoise_train.loop import ranks
+from structnoise_train.loop.trainer import Network, Trainer
 
 MAX_MINUTES = 30 * 24 * 60
 
@@ -26,7 +26,7 @@ class Clock:
         if not 0 < minutes <= MAX_MINUTES:
             raise UsageError(f"minutes is {minutes}; it must be above 0 and at most {MAX_MINUTES}.")
         self.total, self._started = 60 * minutes, time.monotonic()
-        self.observer = observer if observer and not team.rank() else Observer()
+        self.observer = observer if observer and not ranks.rank() else Observer()
 
     @property
     def spent(self) -> float:

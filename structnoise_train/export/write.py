@@ -28,14 +28,14 @@ from structnoise_infer.publishing import publishing, reserve
 from structnoise_infer.tiling import round_up
 from structnoise_infer.version import __version__
 from structnoise_train.adaptive_ladder import AdaptiveLadder
-from structnoise_train.data import Data, Split
-from structnoise_train.error_bars import calibrate
-from structnoise_train.graphs import export_ladder, export_noise
-from structnoise_train.ladder import Ladder
-from structnoise_train.loop import Record
-from structnoise_train.noise import NoiseModel
-from structnoise_train.noise_task import held_out_nll
-from structnoise_train.run import State
+from structnoise_train.data.standardised import Data, Split
+from structnoise_train.export.graphs import export_ladder, export_noise
+from structnoise_train.loop.run import State
+from structnoise_train.loop.trainer import Record
+from structnoise_train.networks.ladder import Ladder
+from structnoise_train.networks.noise import NoiseModel
+from structnoise_train.unsupervised.error_bars import calibrate
+from structnoise_train.unsupervised.noise_task import held_out_nll
 
 # Deep presets see further in theory than they were ever trained to, and tiles must fit in memory.
 _MAX_HALO = 384

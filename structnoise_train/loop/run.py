@@ -18,14 +18,14 @@ from structnoise_infer.images.request import Frames, Reading
 from structnoise_infer.ownership import FileKind, remove
 from structnoise_infer.publishing import publishing, reserve, writing
 from structnoise_infer.report.markup import PAGE
-from structnoise_train import team
-from structnoise_train.checkpoint import CHECKPOINT, SavedNoise, load_noise_model
 from structnoise_train.config import Config
-from structnoise_train.data import Data, prepare_data
+from structnoise_train.data.sources import read_planes
+from structnoise_train.data.standardised import Data, prepare_data
 from structnoise_train.detector import survey, survey_lines, survey_repeats
-from structnoise_train.loop import Record
-from structnoise_train.sources import read_planes
-from structnoise_train.team import Result
+from structnoise_train.loop import ranks
+from structnoise_train.loop.checkpoint import CHECKPOINT, SavedNoise, load_noise_model
+from structnoise_train.loop.ranks import Result
+from structnoise_train.loop.trainer import Record
 
 Paths = str | Path | Iterable[str | Path]
 MAX_IMAGE_PIXELS, MAX_DARK_PIXELS = 2**28, 2**26
@@ -113,7 +113,7 @@ class RunFolder:
 
     def start(self, state: State, overwrite: bool, note: Callable[[str], None]) -> None:
         """Make the folder ready for this run, or keep an unfinished start of the same one."""
-        if team.led(lambda: self._start(state, overwrite)):
+        if ranks.led(lambda: self._start(state, overwrite)):
             note(f"Resuming from {self.path}.")
 
     def finish(self, state: State, export: Callable[[], Result]) -> Result:
@@ -124,7 +124,7 @@ class RunFolder:
             self.write(msgspec.structs.replace(state, exported=True))
             return result
 
-        return team.led(work)
+        return ranks.led(work)
 
     def _start(self, state: State, overwrite: bool) -> bool:
         resumed = False
@@ -148,7 +148,7 @@ class RunFolder:
         return resumed
 
     def write_log(self, records: dict[str, Record]) -> None:
-        if team.rank():
+        if ranks.rank():
             return
         rows = [{"network": name, **row} for name, record in records.items() for row in record.history]
         with publishing(self.log, _LOG) as partial, partial.open("w", newline="", encoding="utf-8") as stream:
@@ -165,7 +165,7 @@ def choose_device(device: str) -> torch.device:
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     if device == "cuda":
-        device = f"cuda:{team.local_rank()}"
+        device = f"cuda:{ranks.local_rank()}"
     kind, index = parse_device(device)
     if kind == "webgpu":
         raise UsageError("training runs on cpu or cuda.")

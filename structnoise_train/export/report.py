@@ -15,8 +15,8 @@ from structnoise_infer.report.markup import PAGE
 from structnoise_infer.settings import Settings
 from structnoise_infer.stats.covariance import Covariance
 from structnoise_infer.tiling import Tile, whole
-from structnoise_train.freezing import Trained
-from structnoise_train.loop import Record
+from structnoise_train.export.write import Trained
+from structnoise_train.loop.trainer import Record
 
 _NOISE_SIDE, _IMAGE_SIDE, _EXAMPLES, _LAGS = 48, 256, 2, 12
 _GENERATED_CHANNELS = 128

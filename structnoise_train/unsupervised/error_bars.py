@@ -15,13 +15,13 @@ from torch import Tensor
 from structnoise_infer.engine.moments import GROUP
 from structnoise_infer.frozen.error_field import ErrorField
 from structnoise_infer.frozen.manifest import Blend
-from structnoise_train.data import Data, Frames, Split
-from structnoise_train.encoder import Encoded
-from structnoise_train.ladder import Ladder
-from structnoise_train.pairs import add_noise
-from structnoise_train.region_score import fit_field
-from structnoise_train.run import Recipe
-from structnoise_train.spectra import apply_filter, periodogram, rings
+from structnoise_train.data.spectra import apply_filter, periodogram, rings
+from structnoise_train.data.standardised import Data, Frames, Split
+from structnoise_train.loop.run import Recipe
+from structnoise_train.networks.crps import fit_field
+from structnoise_train.networks.encoder import Encoded
+from structnoise_train.networks.ladder import Ladder
+from structnoise_train.unsupervised.made_up_pairs import add_noise
 
 _PIXELS, _SAMPLED_PIXELS, _DRAWS = 2**19, 2**17, 24
 _WINDOW, _ROUNDS = 32, 5

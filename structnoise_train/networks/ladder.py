@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from structnoise_train.config import LadderConfig
-from structnoise_train.decoder import Decoder
-from structnoise_train.encoder import BaseEncoder, Encoded, Encoder
+from structnoise_train.networks.decoder import Decoder
+from structnoise_train.networks.encoder import BaseEncoder, Encoded, Encoder
 
 
 class Ladder(nn.Module):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from structnoise_train.config import NoiseConfig
-from structnoise_train.noise.whitening import LINE, PATCH, Whitener
+from structnoise_train.networks.noise.whitening import LINE, PATCH, Whitener
 
 _LOG_SQRT_TAU = 0.5 * math.log(math.tau)
 

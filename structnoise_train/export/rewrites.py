@@ -11,9 +11,9 @@ from onnx import numpy_helper
 from onnxscript import opset18 as op
 from torch import Tensor, nn
 
-from structnoise_train.loop import Network
-from structnoise_train.polyphase import square_kernels
-from structnoise_train.unet import Head
+from structnoise_train.loop.trainer import Network
+from structnoise_train.networks.polyphase import square_kernels
+from structnoise_train.networks.unet import Head
 
 
 class Blocked(nn.Module):

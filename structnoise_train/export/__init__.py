@@ -1,0 +1,1 @@
+"""From trained networks to a frozen model: graphs, the gate, the files and the report."""

@@ -1,0 +1,1 @@
+"""The ladder VAE, the U-Net that it is built on, and the noise models."""

@@ -1,0 +1,1 @@
+"""Training on noisy images alone, with a noise model as the likelihood."""
