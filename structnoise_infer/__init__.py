@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from structnoise_infer.errors import (
+    CancelledError,
     DeviceError,
     InputError,
     MismatchError,
@@ -20,6 +21,7 @@ from structnoise_infer.settings import Settings
 from structnoise_infer.version import __version__
 
 __all__ = [
+    "CancelledError",
     "Denoised",
     "DeviceError",
     "InputError",
@@ -30,6 +32,7 @@ __all__ = [
     "ModelError",
     "Outcome",
     "OutputError",
+    "Result",
     "Settings",
     "StructnoiseError",
     "UsageError",
@@ -42,6 +45,7 @@ __all__ = [
     "load_model",
     "measure",
     "measure_function",
+    "open_result",
     "watch",
 ]
 
@@ -58,6 +62,8 @@ _MODULES = {
     "Measurement": "measuring.regions",
     "measure": "measuring.regions",
     "measure_function": "measuring.functions",
+    "Result": "results.opening",
+    "open_result": "results.opening",
     "watch": "jobs.watch",
 }
 
@@ -71,6 +77,7 @@ if TYPE_CHECKING:
     from structnoise_infer.jobs.watch import watch
     from structnoise_infer.measuring.functions import Interval, measure_function
     from structnoise_infer.measuring.regions import Measurement, measure
+    from structnoise_infer.results.opening import Result, open_result
 else:
 
     def __getattr__(name: str) -> object:

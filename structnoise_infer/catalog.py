@@ -1,17 +1,26 @@
 """From a name, a folder or a zip to a model: the built-in ones, the installed ones and the default."""
 
+import logging
 import os
 import re
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
+from structnoise_infer.cores import nvidia_cards
+from structnoise_infer.engine.example import replay_example
 from structnoise_infer.engine.model import Model
-from structnoise_infer.engine.runtime import parse_device
-from structnoise_infer.errors import ModelError, UsageError
+from structnoise_infer.engine.runtime import CUDA_FIX, TF32, parse_device
+from structnoise_infer.errors import DeviceError, ModelError, UsageError
 from structnoise_infer.frozen.bundle import MANIFEST, Bundle, read_bundle
 
 BUILT_IN_DEFAULT = "general"
+LOG = logging.getLogger("structnoise")
+"""For what a user should know about the device. It is silent unless the program sets up logging."""
+LOG.addHandler(logging.NullHandler())
+# In noise sd: what a tile's size may move a result by.
+_TF32_TOLERANCE = 0.003
 
 ModelName: TypeAlias = str | os.PathLike[str] | None
 """A name, a folder or a zip; None is the default model. A path object is never taken for a name."""
@@ -32,7 +41,33 @@ def load_model(model: ModelName | Model = None, *, device: str = "auto", threads
     if isinstance(model, Model):
         _require_loaded_as(model, device, threads)
         return model
-    return Model(read_model(model), device=device, threads=threads)
+    return start_model(read_model(model), device, threads)
+
+
+def start_model(bundle: Bundle, device: str, threads: int, *, beside: bool = False) -> Model:
+    """TF32 is kept only if the model's stored example shows that it is accurate enough on this card."""
+    model = Model(bundle, device=device, threads=threads, beside=beside)
+    if device == "auto" and model.device == "cpu" and (cards := nvidia_cards()):
+        name = cards[0].partition(",")[0]
+        LOG.warning("the %s is not used, since CUDA does not work. %s", name, CUDA_FIX)
+    if not device.endswith(TF32):
+        return model
+    with suppress(ModelError):
+        if replay_example(model) <= _TF32_TOLERANCE:
+            return model
+    LOG.warning("%s: TF32 is not accurate enough on this card, so float32 is used.", bundle.source)
+    model.close()
+    return Model(bundle, device=device.removesuffix(TF32), threads=threads, beside=beside)
+
+
+def start_copies(bundle: Bundle, device: str, threads: int, most: int) -> list[Model]:
+    """A copy on each GPU that works, up to `most`, unless `device` names one of them or the CPU."""
+    kind, plus, precision = device.replace("auto", "cuda").partition("+")
+    copies: list[Model] = []
+    with suppress(DeviceError):
+        while kind in ("cuda", "webgpu") and len(copies) < most:
+            copies.append(start_model(bundle, f"{kind}:{len(copies)}{plus}{precision}", threads, beside=True))
+    return copies or [start_model(bundle, device, threads)]
 
 
 def _require_loaded_as(model: Model, device: str, threads: int) -> None:

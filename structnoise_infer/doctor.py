@@ -1,11 +1,11 @@
 """What is installed, and which devices really work. It imports onnxruntime only to try it."""
 
 import platform
-import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
 
+from structnoise_infer.cores import nvidia_cards
 from structnoise_infer.errors import DeviceError, StructnoiseError
 from structnoise_infer.version import __version__
 
@@ -54,7 +54,7 @@ def diagnose() -> Diagnosis:
         from structnoise_infer import catalog, shipping
     except (ImportError, AttributeError) as error:  # removing one of two runtimes leaves an empty package
         problems.append(f"a library does not load ({' '.join(str(error).split())}). {reinstall}")
-        return Diagnosis(versions, _nvidia_cards(), [], None, problems)
+        return Diagnosis(versions, nvidia_cards(), [], None, problems)
 
     trials = []
     for device in ("cpu", "cuda", "webgpu"):
@@ -74,16 +74,4 @@ def diagnose() -> Diagnosis:
     except StructnoiseError as error:
         default = None
         problems.append(str(error))
-    return Diagnosis(versions, _nvidia_cards(), trials, default, list(dict.fromkeys(problems)))
-
-
-def _nvidia_cards() -> list[str]:
-    """Each card's name, driver and compute capability, which decide between CUDA 12 and 13."""
-    query = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
-    try:
-        found = subprocess.run(
-            query, capture_output=True, text=True, errors="replace", timeout=20, check=True
-        )
-    except (OSError, subprocess.SubprocessError):
-        return []
-    return found.stdout.strip().splitlines()
+    return Diagnosis(versions, nvidia_cards(), trials, default, list(dict.fromkeys(problems)))

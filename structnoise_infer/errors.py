@@ -55,3 +55,7 @@ class MismatchError(StructnoiseError):
 
 class WorkerError(StructnoiseError):
     """A cluster cannot be reached, or a worker cannot do what this process would."""
+
+
+class CancelledError(StructnoiseError):
+    """The caller's `cancel` event was set."""

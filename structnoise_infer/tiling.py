@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise, product
-from math import prod
+from math import inf
 
 Box = tuple[slice, slice]
 
@@ -58,30 +58,39 @@ def tiles(region: Box, shape: tuple[int, ...], size: int, halo: int, stride: int
         yield surround(core, shape, halo, stride)
 
 
-def even_tiles(region: Box, shape: tuple[int, ...], size: int, halo: int, stride: int) -> Iterator[Tile]:
-    """As many tiles as `tiles` gives, but of nearly one size, so that they take the same time."""
+def fitted_tiles(
+    region: Box, shape: tuple[int, ...], size: int, halo: int, stride: int, most: float = inf
+) -> list[Tile]:
+    """The grid of cores of at most `size` a side that wastes least on halos, with windows of `most` pixels.
 
-    def cut(span: slice) -> list[slice]:
-        length = span.stop - span.start
-        count = -(-length // size)
-        return [slice(*ends) for ends in pairwise(span.start + length * n // count for n in range(count + 1))]
+    The windows are of nearly one size, so that they take the same time and memory.
+    """
 
-    for core in product(cut(region[0]), cut(region[1])):
-        yield surround(core, shape, halo, stride)
+    def cuts(axis: int) -> Iterator[tuple[list[slice], int, int]]:
+        """Ever finer ones: the cores, the longest window, and all windows together."""
+        span, length = region[axis], shape[axis - 2]
+        total = span.stop - span.start
+        for count in range(fewest := -(-total // size), max(fewest, total // max(1, halo)) + 1):
+            cores = _cut(span, length, count, halo, stride)
+            if not all(0 < core.stop - core.start <= size for core in cores):
+                cores = _cut(span, length, count, 0, 1)
+            sides = [extent(surround((one, one), (length, length), halo, stride).window)[0] for one in cores]
+            yield cores, max(sides), sum(sides)
+
+    rows, columns = next(cuts(0)), next(cuts(1))
+    if rows[1] * columns[1] > most:
+        rows, columns = min(
+            product(cuts(0), cuts(1)),
+            key=lambda grid: (max(most, grid[0][1] * grid[1][1]), grid[0][2] * grid[1][2]),
+        )
+    return [surround(core, shape, halo, stride) for core in product(rows[0], columns[0])]
 
 
-def halved(tile: Tile, shape: tuple[int, ...], halo: int, stride: int, most: int) -> Iterator[Tile]:
-    """The tile, cut across its longer side until no window has over `most` pixels."""
-    side = max(extent(tile.core))
-    if prod(extent(tile.window)) <= most or side <= halo:
-        yield tile
-        return
-    axis = extent(tile.core).index(side)
-    span, other = tile.core[axis], tile.core[1 - axis]
-    middle = span.start + side // 2
-    for half in slice(span.start, middle), slice(middle, span.stop):
-        core = (other, half) if axis else (half, other)
-        yield from halved(surround(core, shape, halo, stride), shape, halo, stride, most)
+def _cut(span: slice, length: int, count: int, halo: int, stride: int) -> list[slice]:
+    """A core at the plane's edge needs no halo there, so it is that much longer."""
+    first, last = max(span.start, halo), min(span.stop, length - halo)
+    edges = (round((first + (last - first) * n // count) / stride) * stride for n in range(1, count))
+    return [slice(*ends) for ends in pairwise((span.start, *edges, span.stop))]
 
 
 def grown(tile: Tile, shape: tuple[int, ...], multiple: int, stride: int) -> Tile:

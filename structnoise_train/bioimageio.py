@@ -14,15 +14,14 @@ from onnx.utils import Extractor
 
 from structnoise_infer import catalog
 from structnoise_infer.arrays import Array, Float32
+from structnoise_infer.engine.denoising import Window, denoise_windows
 from structnoise_infer.engine.example import TOLERANCE, replay_example, synthetic_image
 from structnoise_infer.engine.model import ONE_PASS, Model
-from structnoise_infer.engine.planes import denoise_plane
 from structnoise_infer.engine.runtime import Graph
 from structnoise_infer.errors import ModelError
 from structnoise_infer.frozen.bundle import ENCODER
 from structnoise_infer.frozen.manifest import Geometry, Manifest
-from structnoise_infer.images import from_array
-from structnoise_infer.settings import MAX_TILE, Settings
+from structnoise_infer.settings import Settings
 from structnoise_infer.shipping import name_of, write_zip, zip_target
 from structnoise_infer.tiling import round_up
 
@@ -70,7 +69,7 @@ def pack_bioimageio(
             f"{path}: the model subtracts a fixed pattern, which needs each pixel's place on the sensor, "
             "and BioImage.IO tools do not pass that to a tile. Use `structnoise denoise` with this model."
         )
-    if loaded.filters or loaded.manifest.general or loaded.manifest.blend is None:
+    if loaded.manifest.kind != "detector":
         raise ModelError(
             f"{path}: only a model that `train` made from scratch can be packed; this one needs steps "
             "outside its graph, or has no variance. Use `structnoise denoise` with it."
@@ -170,9 +169,9 @@ def _test_tensors(model: Model) -> dict[str, Float32]:
     norm, side = model.manifest.normalisation, _sizes(model.manifest.geometry)[1]
     image = synthetic_image(norm, (side, side))
     noisy = image * np.float32(norm.scale) + np.float32(norm.offset + norm.level)
-    (piece,) = denoise_plane(model, from_array(noisy), (), Settings(fast=True, tile=MAX_TILE))
-    assert piece.estimate.variance is not None
-    planes = noisy, piece.estimate.mean, piece.estimate.variance
+    (piece,) = denoise_windows(model, [Window.of(noisy)], Settings(fast=True))
+    assert piece.variance is not None
+    planes = noisy, piece.mean, piece.variance
     return {name: plane[None, None] for name, plane in zip((_INPUT, *_OUTPUTS), planes, strict=True)}
 
 

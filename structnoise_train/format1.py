@@ -44,7 +44,7 @@ def starting_config(config: Config) -> Config:
 
 def starting_ladder(path: str, data: Data) -> AdaptiveLadder:
     assert data.images is not None
-    source = FIRST_GENERAL if read_model(Path(path)).manifest.subtracts else Path(path)
+    source = FIRST_GENERAL if read_model(Path(path)).manifest.kind == "general" else Path(path)
     model, ladder = load_model(source, device="cpu"), AdaptiveLadder(_LADDER)
     weights = model.bundle.arrays(WEIGHTS)
     ladder.load_state_dict({name: torch.from_numpy(values).float() for name, values in weights.items()})

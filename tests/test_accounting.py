@@ -127,7 +127,7 @@ def test_running_out_of_memory_gives_one_line(tmp_path, cli, monkeypatch, error)
     def fail(*arguments, **keywords):
         raise error
 
-    monkeypatch.setattr(tasks, "denoise_plane", fail)
+    monkeypatch.setattr(tasks, "denoise_windows", fail)
     done = cli("denoise", save(tmp_path / "a.tif", scan((8, 8))), *QUICK)
     assert done.code == 1 and done.err.count("\n") == 1 and "out of memory" in done.err
 

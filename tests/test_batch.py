@@ -24,7 +24,7 @@ from structnoise_infer import (
 )
 from structnoise_infer.checks import Verdict
 from structnoise_infer.frozen.bundle import Bundle
-from structnoise_infer.jobs import tasks
+from structnoise_infer.jobs import checking, tasks
 
 QUICK = ("--fast", "--device", "cpu", "--allow-mismatch")
 
@@ -39,10 +39,10 @@ def verdicts(monkeypatch):
     """Statuses by channel that stand in for the fit check."""
     statuses = {}
 
-    def check_scan(model, image, *, channel, origin):
+    def check_scan(model, image, *, channel, origin, map):
         return Verdict(statuses[channel], ("a reason",), {"score": float("nan")})
 
-    monkeypatch.setattr(tasks, "check_scan", check_scan)
+    monkeypatch.setattr(checking, "check_scan", check_scan)
     return statuses
 
 
@@ -168,7 +168,7 @@ def test_a_failed_check_stops_before_any_work(tmp_path, cli, verdicts, monkeypat
     verdicts.update({0: "passed", 1: "failed"})
     command = ("denoise", save(tmp_path / "scan.tif", scan((2, 16, 160)), "CYX"), "--fast", "--device", "cpu")
     with monkeypatch.context() as patch:
-        patch.setattr(tasks, "denoise_plane", None)
+        patch.setattr(tasks, "denoise_windows", None)
         done = cli(*command)
     assert done.code == 3 and "channel 1" in done.err and "a reason" in done.err
     assert names(tmp_path) == ["scan.tif"]
@@ -233,7 +233,7 @@ def test_long_and_odd_paths_work_or_fail_before_any_work(tmp_path, cli, monkeypa
     stem = "0.1 µm [x] ".ljust(226, "n")
     assert cli("denoise", save(tmp_path / "a µ b" / f"{stem}.tif", scan((8, 8))), *QUICK).code == 0
     assert read(tmp_path / "a µ b" / f"{stem}.ome.zarr").shape == (8, 8)
-    monkeypatch.setattr(tasks, "denoise_plane", None)
+    monkeypatch.setattr(tasks, "denoise_windows", None)
     source = save(tmp_path / "long" / f"{'n' * 240}.tif", scan((8, 8)))
     for flags in ((), ("--out", source)):
         done = cli("denoise", source, *flags, *QUICK)

@@ -10,11 +10,10 @@ from msgspec.structs import replace
 from variants import assert_refused, write_variant
 
 from structnoise_infer.catalog import load_model
+from structnoise_infer.engine.denoising import Window, denoise_windows
 from structnoise_infer.engine.example import synthetic_image
-from structnoise_infer.engine.planes import denoise_plane
 from structnoise_infer.engine.runtime import Graph
 from structnoise_infer.frozen.bundle import DETECTOR, pack_arrays
-from structnoise_infer.images import from_array
 from structnoise_infer.settings import Settings
 from structnoise_train.bioimageio import pack_bioimageio
 
@@ -74,10 +73,10 @@ def test_bioimageio_core_passes_the_package(camera, tmp_path):
 def test_the_package_gives_the_fast_result_in_the_detectors_units(camera, shape):
     model, package = camera
     noisy = scan(model, shape)
-    (piece,) = denoise_plane(model, from_array(noisy), (), Settings(fast=True))
+    (piece,) = denoise_windows(model, [Window.of(noisy)], Settings(fast=True))
     denoised, variance = run_package(package, noisy)
-    np.testing.assert_allclose(denoised, piece.estimate.mean, atol=0.01)
-    np.testing.assert_allclose(variance, piece.estimate.variance, rtol=1e-3)
+    np.testing.assert_allclose(denoised, piece.mean, atol=0.01)
+    np.testing.assert_allclose(variance, piece.variance, rtol=1e-3)
     assert noisy.mean() - denoised.mean() == pytest.approx(100, abs=15)
 
 

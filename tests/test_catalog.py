@@ -22,7 +22,7 @@ def in_tmp_path(tmp_path, monkeypatch, own_home):
 
 
 def test_a_name_a_folder_and_a_zip_give_the_same_model(model, tmp_path):
-    folder = write_variant(model, tmp_path / "copy")
+    model.bundle.write(folder := tmp_path / "copy")
     zipped_folder = shutil.make_archive("by hand µ", "zip", tmp_path, "copy")
     for given_as in ("scmos", folder, "copy", pack_model("scmos"), "scmos.zip", zipped_folder):
         assert read_model(given_as).fingerprint == model.bundle.fingerprint

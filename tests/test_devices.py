@@ -5,11 +5,14 @@ import os
 
 import numpy as np
 import pytest
+import scans
+from scans import read, save
 
-from structnoise_infer import DeviceError, Settings, UsageError, denoise, load_model
-from structnoise_infer.engine import planes, sampling
-from structnoise_infer.engine.runtime import Graph
-from structnoise_infer.images import from_array
+from structnoise_infer import DeviceError, Settings, UsageError, catalog, denoise, denoise_file, load_model
+from structnoise_infer.engine import sampling
+from structnoise_infer.engine.denoising import Window, denoise_windows
+from structnoise_infer.engine.model import Model
+from structnoise_infer.engine.runtime import Graph, parse_device
 from structnoise_infer.synthetic import scmos_noise, tissue
 
 
@@ -81,7 +84,7 @@ def test_the_transfers_do_not_grow_with_the_samples(stand_in, monkeypatch):
     counts = []
     for samples in (8, 8, 40):
         moved.clear()
-        list(planes.denoise_plane(stand_in, from_array(scan((20, 20))), (), Settings(samples=samples)))
+        list(denoise_windows(stand_in, [Window.of(scan((20, 20)))], Settings(samples=samples)))
         counts.append(len(moved))
     assert counts[1] == counts[2]
 
@@ -105,3 +108,40 @@ def test_a_device_that_is_not_there_is_an_error_and_not_a_cpu_run():
         load_model("scmos", device="cuda:99")
     with pytest.raises(UsageError, match="unknown device"):
         load_model("scmos", device="tpu")
+
+
+@pytest.fixture
+def cards(monkeypatch):
+    """Two CUDA devices, whose graphs run on the CPU."""
+    load = Model._load
+
+    def on_the_cpu(self, name, device, *rest):
+        if parse_device(device)[1] > 1:
+            raise DeviceError(device)
+        return load(self, name, "cpu", *rest)
+
+    monkeypatch.setattr(Model, "_load", on_the_cpu)
+
+
+def test_workers_take_the_gpus_that_work_in_turn(tmp_path, model, cards):
+    source, settings = save(tmp_path / "scan.tif", values := scans.scan((4, 20, 20))), Settings(samples=3)
+    (outcome,) = denoise_file(source, settings=settings, workers=5, allow_mismatch=True)
+    assert outcome.record.device == "cuda:0, cuda:1"
+    expected = denoise(values, model=model, settings=settings, allow_mismatch=True)
+    assert np.allclose(read(outcome.output, "variance/0"), expected.variance, atol=1e-5)
+
+
+@pytest.mark.parametrize(("error", "device"), [(0, "cuda+tf32"), (0.005, "cuda"), (1, "cuda")])
+def test_the_stored_example_decides_on_tf32(cards, monkeypatch, caplog, error, device):
+    monkeypatch.setattr(Graph, "fetch", lambda self, value: value.numpy() + error * ("encoder" in self.name))
+    assert load_model("scmos", device="cuda+tf32").device == device
+    assert ("not accurate enough" in caplog.text) == bool(error)
+
+
+def test_an_nvidia_card_that_is_not_used_gets_one_line(tmp_path, cli, monkeypatch):
+    if load_model("scmos").device != "cpu":
+        pytest.skip("CUDA works here")
+    monkeypatch.setattr(catalog, "nvidia_cards", lambda: ["Quadro P400, 470.1, 6.1"])
+    command = "denoise", save(tmp_path / "scan.tif", scan((8, 8))), "--fast"
+    (line,) = (line for line in cli(*command).err.splitlines() if "Quadro P400" in line)
+    assert "`gpu` extra" in line and "Quadro" not in cli(*command, "--device", "cpu").err

@@ -11,11 +11,10 @@ from test_images import ramp, whole
 from test_images_stacks import write_slices
 
 from structnoise_infer import Settings, denoise, denoise_batch, denoise_file
+from structnoise_infer.adaptive.calibration import Calibration
 from structnoise_infer.errors import InputError, OutputError
 from structnoise_infer.images import find_inputs, open_images
 from structnoise_infer.images.metadata import Channel
-from structnoise_infer.images.request import Reading
-from structnoise_infer.jobs.darks import read_darks
 from structnoise_infer.jobs.job import Job
 from structnoise_infer.jobs.watch import Watcher
 from structnoise_infer.synthetic import scmos_noise, tissue
@@ -150,7 +149,7 @@ def test_a_tomography_file_gives_its_own_darks(cli, tmp_path, rng):
 
     path, darks = tmp_path / "a.h5", np.float32(scmos_noise(rng, (16, 128, 128)))
     write_exchange(path, darks[:6] + 500, darks)
-    assert abs(read_darks(path, Reading()).readings[0][0].mean.frame.mean() - darks.mean()) < 1
+    assert abs(Calibration.read(path).readings[0][0].mean.frame.mean() - darks.mean()) < 1
     assert cli("check", path).code == 0
     assert cli("check", path, "--dataset", "exchange/data").code == 3
 

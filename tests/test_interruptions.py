@@ -52,13 +52,13 @@ def source(tmp_path):
 @pytest.fixture
 def computed(monkeypatch):
     """The planes of the blocks that are computed."""
-    planes, real = [], tasks.denoise_plane
+    planes, real = [], tasks.Denoise.run
 
-    def counting(model, image, index, *rest, **options):
-        planes.append(index)
-        return real(model, image, index, *rest, **options)
+    def counting(task, *rest):
+        planes.extend(task.planes)
+        return real(task, *rest)
 
-    monkeypatch.setattr(tasks, "denoise_plane", counting)
+    monkeypatch.setattr(tasks.Denoise, "run", counting)
     return planes
 
 

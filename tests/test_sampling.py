@@ -10,15 +10,17 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from structnoise_infer import Settings, UsageError, denoise
-from structnoise_infer.engine import planes, sampling
+from structnoise_infer.engine import sampling
+from structnoise_infer.engine.denoising import Window, denoise_windows
 from structnoise_infer.engine.latents import TABLE_BITS, latent_keys
 from structnoise_infer.engine.moments import Estimate, Sums, combine
 from structnoise_infer.engine.runtime import DeviceMemoryError
 from structnoise_infer.frozen.error_field import BANDS, ErrorField, box_gains
 from structnoise_infer.frozen.manifest import Blend
+from structnoise_infer.jobs import tasks
 from structnoise_infer.settings import MAX_SAMPLES
 from structnoise_infer.synthetic import scmos_noise, tissue
-from structnoise_infer.tiling import Tile, even_tiles, extent, grown, halved, tiles, whole
+from structnoise_infer.tiling import extent, fitted_tiles, grown, tiles, whole
 
 
 def scan(shape, seed=0):
@@ -31,11 +33,10 @@ def run(model, image, **settings):
     return denoise(image, model=model, settings=Settings(**settings), allow_mismatch=True)
 
 
-def halved_tiles(region, shape, size, halo, stride):
-    for tile in tiles(region, shape, size, halo, stride):
-        for half in halved(tile, shape, max(halo, 8), stride, 10_000):
-            assert prod(extent(half.window)) <= 10_000 or max(extent(half.core)) <= halo
-            yield half
+def cramped_tiles(region, shape, size, halo, stride):
+    found = fitted_tiles(region, shape, size, halo, stride, most := (4 * halo + 2 * stride + 40) ** 2)
+    assert max(prod(extent(tile.window)) for tile in found) <= most
+    return found
 
 
 def grown_tiles(region, shape, size, halo, stride):
@@ -46,7 +47,7 @@ def grown_tiles(region, shape, size, halo, stride):
         yield larger
 
 
-@pytest.mark.parametrize("cut", [tiles, even_tiles, halved_tiles, grown_tiles])
+@pytest.mark.parametrize("cut", [tiles, fitted_tiles, cramped_tiles, grown_tiles])
 @given(
     shape=st.tuples(st.integers(1, 300), st.integers(1, 300)),
     size=st.integers(8, 200),
@@ -63,6 +64,11 @@ def test_tiles_cover_a_plane_once_with_aligned_context(cut, shape, size, halo, s
             assert window.start <= max(0, core.start - halo)
             assert min(length, core.stop + halo) <= window.stop <= length
     assert (covered == 1).all()
+
+
+def test_a_large_plane_is_cut_into_the_fewest_windows_that_fit():
+    found = fitted_tiles(whole((4096, 4096)), (4096, 4096), 2048, 288, 32, 1500**2)
+    assert len(found) == 16 and sum(prod(extent(tile.window)) for tile in found) == (4096 + 6 * 288) ** 2
 
 
 @given(seed=st.integers(0, 2**63 - 1), top=st.integers(0, 40), first=st.integers(0, 5))
@@ -106,8 +112,9 @@ def test_many_samples_have_the_written_mean_and_variance(model):
     assert ratio.std() < 0.1
 
 
-def test_a_sample_depends_on_neither_k_nor_the_tile_and_is_no_mean(model):
+def test_a_sample_depends_on_neither_k_nor_the_tile_and_is_no_mean(model, monkeypatch):
     noisy = scan((70, 90))[1]
+    monkeypatch.setattr(sampling, "GROUP_SIDE", 50)
     one, many = run(model, noisy, samples=1, save_samples=1), run(model, noisy, save_samples=18, tile=40)
     assert np.allclose(one.samples[0], many.samples[0], atol=1e-4)
     assert 0.6 < np.mean((one.samples[0] - one.mean) ** 2 / one.variance) < 1.6
@@ -162,8 +169,12 @@ def test_sums_give_the_moments_and_a_positive_variance(count, weight):
 def test_the_encoder_runs_once_for_all_samples(model, monkeypatch):
     calls, encode = [], model.encode
     monkeypatch.setattr(model, "encode", lambda *given, **named: calls.append(1) or encode(*given, **named))
-    tile = Tile(whole((64, 64)), whole((64, 64)))
-    sampling.denoise_window(model, scan((64, 64))[1], tile, 0, Settings(samples=70))
+    (piece,) = denoise_windows(model, [Window.of(scan((64, 64))[1])], Settings(samples=70))
+    assert [group.numbers for group in piece.samples(range(3, 32))] == [
+        range(3, 15),
+        range(15, 30),
+        range(30, 32),
+    ]
     assert len(calls) == 1
 
 
@@ -171,12 +182,12 @@ def test_out_of_memory_retries_with_smaller_tiles(model, monkeypatch):
     _, noisy = scan((150, 130))
     expected = run(model, noisy, samples=2)
 
-    def cramped(model, window, tile, *rest, **named):
-        if max(extent(tile.core)) > room:
+    def cramped(model, windows, *rest):
+        if max(extent(windows[0].tile.core)) > room:
             raise DeviceMemoryError("full")
-        return sampling.denoise_window(model, window, tile, *rest, **named)
+        return denoise_windows(model, windows, *rest)
 
-    monkeypatch.setattr(planes, "denoise_window", cramped)
+    monkeypatch.setattr(tasks, "denoise_windows", cramped)
     room = 80
     assert np.allclose(run(model, noisy, samples=2).mean, expected.mean, atol=1e-4)
     room = 8

@@ -4,18 +4,21 @@ import _thread
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import tifffile
 from numpy.testing import assert_array_equal
-from scans import FAST, attributes, names, read, save, scan
+from scans import FAST, attributes, names, save, scan
 
 from structnoise_infer import Settings, denoise, denoise_batch, denoise_file, load_model
-from structnoise_infer.checks import check_scan
+from structnoise_infer.engine import sampling
 from structnoise_infer.engine.model import Model
-from structnoise_infer.images import from_array, list_folder
-from structnoise_infer.jobs import recording, series, tasks, worker
-from structnoise_infer.jobs.threads import Budget
-from structnoise_infer.results import layout, store
+from structnoise_infer.engine.runtime import Graph
+from structnoise_infer.images import list_folder
+from structnoise_infer.jobs import pool, recording, series, tasks
+from structnoise_infer.jobs.monitor import Monitor
+from structnoise_infer.jobs.pool import Budget
+from structnoise_infer.results import layout
 
 PATIENCE = 60
 
@@ -31,13 +34,13 @@ def options(wide):
 
 
 def before_each_tile(monkeypatch, hook):
-    real = tasks.denoise_plane
+    real = tasks.Denoise.run
 
-    def hooked(model, image, index, *rest, **options):
-        hook(image, index)
-        return real(model, image, index, *rest, **options)
+    def hooked(task, models, image, resources):
+        hook(image, task.planes)
+        return real(task, models, image, resources)
 
-    monkeypatch.setattr(tasks, "denoise_plane", hooked)
+    monkeypatch.setattr(tasks.Denoise, "run", hooked)
 
 
 @pytest.mark.parametrize("kind", ["array", "one block", "blocks", "files"])
@@ -56,7 +59,7 @@ def test_every_core_has_a_tile(tmp_path, options, monkeypatch, kind):
 
 
 def test_tiles_past_the_memory_budget_take_turns(options, monkeypatch):
-    monkeypatch.setattr(worker, "NETWORK_BYTES", 1)
+    monkeypatch.setattr(pool, "BUDGET_BYTES", 1)
     pair = threading.Barrier(2, timeout=0.2)
 
     def alone(image, index):
@@ -67,40 +70,71 @@ def test_tiles_past_the_memory_budget_take_turns(options, monkeypatch):
     denoise(scan((3, 16, 160)), **options)
 
 
-def test_tiles_that_take_turns_stay_on_one_thread(options, monkeypatch):
-    monkeypatch.setattr(worker, "NETWORK_BYTES", 1)
-    threads = []
-    before_each_tile(monkeypatch, lambda image, index: threads.append(threading.get_ident()))
-    denoise(scan((6, 16, 160)), **options)
-    assert threads == threads[:1] * 6
+@pytest.fixture
+def sharing(monkeypatch):
+    """Even small planes are shared out among the cores."""
+    for name, value in (("_LEAST_SHARE", 1), ("_LEAST_SAMPLES", 1), ("_CPU_PIECE", 80)):
+        monkeypatch.setattr(sampling, name, value)
+    monkeypatch.setattr(tasks, "_WIDE_WINDOW", 1)
+
+
+@pytest.mark.parametrize("shape", [(70, 90), (4, 70, 90)])
+def test_neither_threads_nor_other_callers_change_a_bit(wide, sharing, shape):
+    def result(model):
+        found = denoise(scan(shape), model=model, settings=Settings(samples=7, save_samples=2))
+        return np.stack([found.mean, found.variance, *found.samples])
+
+    with ThreadPoolExecutor(3) as callers:
+        first, *others = callers.map(result, [load_model("scmos", device="cpu", threads=1), wide, wide])
+    assert_array_equal(others, [first, first])
+
+
+def test_the_samples_of_one_plane_take_every_core_and_no_more(wide, sharing, monkeypatch):
+    running, seen, run, all_busy = [], [], Graph._run, threading.Event()
+
+    def counting(self, *rest):
+        running.append(1)
+        seen.append(len(running))
+        if "decoder" in self.name:
+            if len(running) == 3:
+                all_busy.set()
+            assert all_busy.wait(PATIENCE)
+        run(self, *rest)
+        running.pop()
+
+    monkeypatch.setattr(Graph, "_run", counting)
+    denoise(scan((70, 90)), model=wide, settings=Settings(samples=7))
+    assert max(seen) == 3
 
 
 @pytest.mark.parametrize("budget", [1, 2**30])
 def test_cores_share_a_tile_if_memory_does_not_hold_one_for_each(options, monkeypatch, budget):
     encode, shared = Model.encode, set()
 
-    def noting(model, window, outputs, **more):
-        shared.update([more["alone"]] if window.shape[1] == 160 else [])
-        return encode(model, window, outputs, **more)
+    def noting(model, windows, outputs, threads):
+        shared.update([threads] if windows[0].shape[1] == 160 else [])
+        return encode(model, windows, outputs, threads)
 
     monkeypatch.setattr(Model, "encode", noting)
-    monkeypatch.setattr(tasks, "NETWORK_BYTES", budget)
+    monkeypatch.setattr(tasks, "_WIDE_WINDOW", 1)
+    monkeypatch.setattr(pool, "BUDGET_BYTES", budget)
     denoise(scan((3, 16, 160)), **options)
-    assert shared == {budget == 1}
+    assert shared == {3 if budget == 1 else 1}
 
 
 def test_a_budget_is_never_overdrawn():
     budget, held, peaks = Budget(10), [], []
 
     def borrow(size):
-        with budget.holding(size):
-            held.append(size)
-            threading.Event().wait(0.001)
-            peaks.append(sum(held))
-            held.remove(size)
+        budget.take(size, Monitor())
+        held.append(size)
+        threading.Event().wait(0.001)
+        peaks.append(sum(held))
+        held.remove(size)
+        budget.give_back(size)
 
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(borrow, [1, 4, 7, 10, 3] * 10))
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(borrow, [1, 4, 7, 10, 3] * 10))
     assert max(peaks) == 10
 
 
@@ -116,23 +150,6 @@ def test_outcomes_keep_the_order_of_the_inputs(tmp_path, options, monkeypatch):
 
     before_each_tile(monkeypatch, first_is_slowest)
     assert [outcome.input for outcome in denoise_batch(tmp_path, **options)] == paths
-
-
-def test_a_pyramid_waits_for_a_slow_block(tmp_path, options, monkeypatch):
-    monkeypatch.setattr(layout, "CHUNK_SIDE", 32)
-    options["settings"] = Settings(fast=True, tile=32)
-    source = save(tmp_path / "scan.tif", scan((32, 160)))
-    expected = denoise_file(source, tmp_path / "a.zarr", **options)[0].output
-    write, last_written = store._write_file, threading.Event()
-
-    def first_comes_last(path, content):
-        assert not path.match("*.partial/0/0/0") or last_written.wait(PATIENCE)
-        write(path, content)
-        if path.match("variance/0/0/4"):
-            last_written.set()
-
-    monkeypatch.setattr(store, "_write_file", first_comes_last)
-    assert_array_equal(read(denoise_file(source, **options)[0].output, "3"), read(expected, "3"))
 
 
 def test_blocks_do_not_wait_for_a_long_hash(tmp_path, options, monkeypatch):
@@ -153,15 +170,7 @@ def test_ctrl_c_stops_the_tiles_that_are_still_running(tmp_path, options, monkey
     with pytest.raises(KeyboardInterrupt):
         denoise_batch(tmp_path, **options)
     assert names(tmp_path) == ["a.tif", "b.tif"]
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("structnoise-image")]
-
-
-def test_the_check_of_a_small_scan_reuses_its_estimate(wide, monkeypatch):
-    values, encode, runs = scan((2, 128, 128)), Model.encode, []
-    expected = check_scan(wide, from_array(values))
-    monkeypatch.setattr(Model, "encode", lambda *given, **more: runs.append(1) or encode(*given, **more))
-    verdict = denoise(values, model=wide, settings=FAST).verdict
-    assert len(runs) == 2 and verdict.figures == pytest.approx(expected.figures, abs=1e-4)
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("structnoise")]
 
 
 def test_a_plain_tiff_is_opened_once_to_list_it_and_once_to_read_it(tmp_path, options, monkeypatch):

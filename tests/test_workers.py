@@ -1,4 +1,4 @@
-"""Child processes, and a real Dask cluster on the loopback interface."""
+"""A real Dask cluster on the loopback interface."""
 
 import os
 import pickle
@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 from dataclasses import replace
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -15,7 +14,6 @@ from scans import FAST, names, save, scan
 from variants import assert_refused, write_variant
 
 from structnoise_infer import (
-    DeviceError,
     ModelError,
     Settings,
     WorkerError,
@@ -24,11 +22,12 @@ from structnoise_infer import (
     load_model,
 )
 from structnoise_infer.images import open_images
+from structnoise_infer.jobs.checking import CheckFit
 from structnoise_infer.jobs.job import Job
+from structnoise_infer.jobs.plan import Plan
 from structnoise_infer.jobs.remote import cluster
-from structnoise_infer.jobs.remote import worker as hosting
-from structnoise_infer.jobs.remote.messages import Post, unpack
-from structnoise_infer.jobs.tasks import CheckFit, Plan
+from structnoise_infer.jobs.remote.messages import SharedImage, pack_models, unpack
+from structnoise_infer.jobs.remote.worker import Worker
 from structnoise_infer.results import layout
 
 
@@ -62,11 +61,15 @@ def source(tmp_path):
     return save(tmp_path / "in" / "scan.tif", scan((16, 16)))
 
 
+def packed(model):
+    return pack_models({None: model.bundle}, {None: "cpu"})
+
+
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def assert_survives_a_kill(tmp_path, model, monkeypatch, victim, **crew):
+def assert_survives_a_kill(tmp_path, model, monkeypatch, victim, **where):
     """Every byte is as from one process, with a model that no worker could find by itself."""
     monkeypatch.setattr(layout, "_MAX_DEPTH", 1)
     folder = write_variant(model, tmp_path / "model", notes="only here")
@@ -85,20 +88,10 @@ def assert_survives_a_kill(tmp_path, model, monkeypatch, victim, **crew):
             killed[0].kill()
 
     outcomes = denoise_batch(
-        tmp_path / "in", tmp_path / "many", progress=progress, threads=1, **options, **crew
+        tmp_path / "in", tmp_path / "many", progress=progress, threads=1, **options, **where
     )
     assert killed and [(outcome.error, outcome.record.device) for outcome in outcomes] == [(None, "cpu")] * 3
     assert contents(tmp_path / "many") == contents(tmp_path / "one")
-
-
-def test_processes_give_the_same_bytes_though_one_is_killed(tmp_path, model, monkeypatch):
-    before = set(psutil.Process().children())
-
-    def victim():
-        return (set(psutil.Process().children()) - before).pop()
-
-    assert_survives_a_kill(tmp_path, model, monkeypatch, victim, workers=2)
-    assert set(psutil.Process().children()) <= before
 
 
 def test_a_cluster_gives_the_same_bytes_though_a_worker_is_killed(tmp_path, model, monkeypatch, client):
@@ -148,36 +141,24 @@ def test_wrong_usage_exits_with_2(source, cli, flags):
 
 @pytest.mark.parametrize("change", ["missing", "pixels", "time"])
 def test_a_worker_refuses_another_file(source, model, change):
-    post, status = Post(Job(model=model)), source.stat()
+    status = source.stat()
     with open_images(source) as (image,):
-        request = post.request(CheckFit(Plan.of(Job(model=model, settings=FAST), image), True, None), image)
+        request = pickle.dumps(
+            (CheckFit(Plan.of(Job(model=model, settings=FAST), image), True, None), SharedImage.of(image))
+        )
     if change == "pixels":
         save(source, scan((16, 16), seed=1))
     os.utime(source, ns=(0, status.st_mtime_ns + (change == "time") * 10**9))
     if change == "missing":
         source.unlink()
-    host = hosting.Host(post.brief, 1)
+    host = Worker(packed(model), 1)
     with pytest.raises(WorkerError, match=r"worker on .*scan\.tif.*same path"):
         unpack(host.answer(request))
     host.close()
 
 
 def test_a_worker_refuses_a_damaged_model(model):
-    parcel = pickle.loads(Post(Job(model=model)).brief)[None]
-    damaged = replace(parcel, files={**parcel.files, "decoder.onnx": b"other"})
+    whole = pickle.loads(packed(model))[None]
+    damaged = replace(whole, files={**whole.files, "decoder.onnx": b"other"})
     with pytest.raises(ModelError, match="arrived damaged"):
-        unpack(hosting.Host(pickle.dumps({None: damaged}), 1).answer(b""))
-
-
-@pytest.mark.parametrize(
-    ("gpus", "expected"), [(0, ["auto"] * 5), (2, ["cuda:0", "cuda:1", "cuda:0", "cuda:1", "cuda:0"])]
-)
-def test_workers_take_the_gpus_in_turn(monkeypatch, gpus, expected):
-    def load(bundle, device, threads):
-        if device != "auto" and int(device.removeprefix("cuda:")) >= gpus:
-            raise DeviceError(device)
-        return SimpleNamespace(device=device, workers=threads)
-
-    monkeypatch.setattr(hosting, "Model", load)
-    brief = Post(Job(workers=5)).brief
-    assert [hosting.Host(brief, 1, turn)._loaded().model(0).device for turn in range(5)] == expected
+        unpack(Worker(pickle.dumps({None: damaged}), 1).answer(b""))

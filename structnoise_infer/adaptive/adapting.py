@@ -12,6 +12,7 @@ from structnoise_infer.adaptive.wiener import adapt_wiener
 from structnoise_infer.arrays import Float32
 from structnoise_infer.engine.adaptation import Adaptation
 from structnoise_infer.engine.model import GUIDE, Model
+from structnoise_infer.engine.resources import Map
 from structnoise_infer.engine.screening import Screen
 from structnoise_infer.errors import MismatchError
 from structnoise_infer.frozen.error_field import ErrorField
@@ -31,9 +32,11 @@ _ADVICE = "Try --stripes none or --keep-grain, which remove less, or train a mod
 _DARKS_ADVICE = "Record darks with no light and the scan's settings, or leave out --calibration."
 
 
-def adapt(model: Model, image: Image, channel: int, settings: Settings, darks: Darks | None) -> Adaptation:
+def adapt(
+    model: Model, image: Image, channel: int, settings: Settings, darks: Darks | None, map: Map
+) -> Adaptation:
     """The same file always gives the same adaptation. With `darks`, their mean is the offset to remove."""
-    if not model.manifest.subtracts:
+    if model.manifest.kind == "wiener":
         return adapt_wiener(model, image, channel, darks)
     screen, windows, constant = _screened_sample(image, channel)
     if not windows:
@@ -73,7 +76,7 @@ def adapt(model: Model, image: Image, channel: int, settings: Settings, darks: D
         values = screen.apply(image.read(tuple(index), *window.box)).values
         return values if pattern is None else values - pattern[origin[0] :, origin[1] :][window.box]
 
-    tested = audit(model.adapted(adaptation), windows, following, settings)
+    tested = audit(model.adapted(adaptation), windows, following, settings, map)
     advice = _DARKS_ADVICE if problems else _ADVICE
     if not screen.counts and _is_uneven(windows):
         problems.append("its noise changes from plane to plane (several gains or detectors?)")

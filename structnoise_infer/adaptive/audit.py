@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from structnoise_infer.adaptive.sample import Window, stacked
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.engine.model import ONE_PASS, STRUCTURED, Model
 from structnoise_infer.engine.padding import box_sum
+from structnoise_infer.engine.resources import Map
 from structnoise_infer.settings import Settings
 
 _PIXELS, _MOST_WINDOWS = 2**16, 16
@@ -27,7 +29,11 @@ class Audit:
 
 
 def audit(
-    model: Model, windows: list[Window], following: Callable[[Window], Float32 | None], settings: Settings
+    model: Model,
+    windows: list[Window],
+    following: Callable[[Window], Float32 | None],
+    settings: Settings,
+    map: Map,
 ) -> Audit:
     """`following` gives the same place in a neighbouring plane, if there is one."""
     values = stacked(windows)
@@ -40,9 +46,8 @@ def audit(
     ]
     seconds = [one for window in chosen[: count // 2] if (one := following(window)) is not None]
     inputs = np.array([*(window.values for window in chosen[: count - len(seconds)]), *seconds])
-    images, estimates, variances, structured = np.array([_denoised(model, one) for one in inputs]).swapaxes(
-        0, 1
-    )
+    found = list(map(partial(_denoised, model), list(inputs)))
+    images, estimates, variances, structured = np.swapaxes(found, 0, 1)
     removed, unit = images - estimates, model.manifest.normalisation.scale
 
     problems, lost = [], contrast_lost(estimates, removed)
@@ -109,7 +114,7 @@ def _denoised(model: Model, raw: Float32) -> Float32:
     """The standardised window, its estimate, the variance and the structured noise; NaN where masked."""
     window = model.standardise(raw, None, (slice(None), slice(None)))
     window = window.T if model.turned else window
-    found = model.encode(window, names := [*ONE_PASS, STRUCTURED])
+    found = model.encode([window], names := [*ONE_PASS, STRUCTURED])
     planes = [model.encoder.fetch(found[name])[0, 0, : window.shape[0], : window.shape[1]] for name in names]
     stack = np.where(np.isfinite(window), [window, *planes], np.float32("nan"))
     return stack.mT if model.turned else stack

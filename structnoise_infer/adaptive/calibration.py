@@ -11,7 +11,9 @@ from structnoise_infer.adaptive.pattern import DarkMean
 from structnoise_infer.adaptive.sample import Window, read_sample, stacked
 from structnoise_infer.arrays import Array
 from structnoise_infer.errors import InputError, UsageError
-from structnoise_infer.images import Image, from_array, open_images
+from structnoise_infer.images import Image, Request, from_array, open_images
+from structnoise_infer.images.formats import format_of
+from structnoise_infer.images.guard import guarded
 from structnoise_infer.paths import PathLike
 
 
@@ -40,16 +42,19 @@ class Calibration:
     sha256: str
 
     @classmethod
-    def read(cls, darks: PathLike | Array, axes: str | None = None) -> "Calibration":
+    def read(
+        cls, darks: PathLike | Array, axes: str | None = None, dataset: str | None = None
+    ) -> "Calibration":
+        """In a file of named arrays, they are a tomography scan's own darks, or else `dataset`."""
         source = (
             str(Path(darks).absolute()) if isinstance(darks, str | os.PathLike) else "the calibration array"
         )
-        with _opened(darks, None) as image:
+        with _opened(darks, None, dataset) as image:
             readings = [_channels(image, source)]
         # Darks that are stored like the scan lack the same labels. They may have one more axis, for frames.
         axes = (axes or "").upper()
         for relabelled in (axes, "TZ"["T" in axes] + axes) if "C" in axes else ():
-            with suppress(InputError, UsageError), _opened(darks, relabelled) as image:
+            with suppress(InputError, UsageError), _opened(darks, relabelled, dataset) as image:
                 readings.append(_channels(image, source))
         digest = hashlib.sha256()
         for channel in readings[0]:
@@ -71,9 +76,11 @@ class Calibration:
 
 
 @contextmanager
-def _opened(darks: PathLike | Array, axes: str | None) -> Iterator[Image]:
+def _opened(darks: PathLike | Array, axes: str | None, dataset: str | None) -> Iterator[Image]:
     if isinstance(darks, str | os.PathLike):
-        with open_images(Path(darks), axes=axes) as images:
+        with guarded(path := Path(darks)):
+            named = format_of(path).has_datasets
+        with open_images(Request(path, axes, dataset if named else None, frames="darks")) as images:
             yield images[0]
     else:
         yield from_array(darks, axes=axes)

@@ -13,7 +13,7 @@ from structnoise_infer.engine.bands import Filters
 from structnoise_infer.engine.model import Model
 from structnoise_infer.frozen.manifest import Normalisation
 from structnoise_infer.images import Image
-from structnoise_infer.images.windows import MIN_PIXELS, MIN_SIDE, TOO_FEW, is_flat
+from structnoise_infer.images.windows import MIN_PIXELS, MIN_SIDE, TOO_FEW, is_flat, saturated
 from structnoise_infer.stats.periodograms import GRID, RADIUS, Periodograms, describe
 from structnoise_infer.verdict import Verdict
 
@@ -35,13 +35,13 @@ class _Sample:
 
     @classmethod
     def of(cls, sample: list[Window], saturation: float | None) -> "_Sample":
-        windows, saturated = [], []
+        windows, shares = [], []
         for raw in stacked(sample):
-            full = raw >= (np.inf if saturation is None else saturation)
+            full = saturated(raw, saturation)
             if np.isfinite(raw).mean() > 0.3 and not is_flat(raw):
                 windows.append(np.where(full | np.isinf(raw), np.float32("nan"), raw))
-                saturated.append(full.mean())
-        return cls(windows, float(np.mean(saturated or 0)))
+                shares.append(full.mean())
+        return cls(windows, float(np.mean(shares or 0)))
 
 
 def adapt_wiener(model: Model, image: Image, channel: int, calibration: Darks | None) -> Adaptation:

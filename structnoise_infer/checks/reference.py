@@ -13,7 +13,7 @@ from structnoise_infer.checks.residuals import CONTRASTS, LAGS, measure_residual
 from structnoise_infer.checks.windows import Window, read_windows
 from structnoise_infer.engine.model import Model
 from structnoise_infer.errors import InputError, ModelError
-from structnoise_infer.frozen.bundle import REFERENCE
+from structnoise_infer.frozen.bundle import REFERENCE, Bundle
 from structnoise_infer.images import from_array
 from structnoise_infer.images.windows import MIN_SIDE, spread
 from structnoise_infer.stats.covariance import Covariance
@@ -95,14 +95,19 @@ def load_scans(model: Model) -> tuple[Scans, Covariance]:
     return _load(model, Scans, "scans"), _load(model, Covariance, "direct.covariance")
 
 
-@functools.lru_cache(maxsize=16)
 def _load(model: Model, kind: Any, name: str) -> Any:
     try:
-        return _restore(kind, model.bundle.arrays(REFERENCE), name)
+        return _restored(model.bundle, kind, name)
     except KeyError as error:
         raise ModelError(
             f"{model.bundle.source}: {REFERENCE} lacks {error}. Export the model again."
         ) from error
+
+
+# Each file of a batch asks again. The key is not the model, which must be free to go.
+@functools.lru_cache(maxsize=4)
+def _restored(bundle: Bundle, kind: Any, name: str) -> Any:
+    return _restore(kind, bundle.arrays(REFERENCE), name)
 
 
 def _windows(model: Model, planes: Sequence[Float32], pixels: int, most: int) -> list[Window]:

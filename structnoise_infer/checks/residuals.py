@@ -8,15 +8,14 @@ import numpy as np
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.checks.blocks import Blocks, shifted
 from structnoise_infer.checks.windows import Window
-from structnoise_infer.cores import pool_for
 from structnoise_infer.engine.filling import fill
 from structnoise_infer.engine.model import Model
-from structnoise_infer.engine.sampling import denoise_window
+from structnoise_infer.engine.resources import Map
+from structnoise_infer.engine.sampling import denoise_standardised
 from structnoise_infer.frozen.manifest import Normalisation
 from structnoise_infer.images.windows import MIN_SIDE
 from structnoise_infer.settings import Settings
 from structnoise_infer.stats.covariance import Covariance
-from structnoise_infer.tiling import Tile, whole
 
 LAGS = ((1, 0), (0, 1), (4, 0), (0, 4), (1, 1), (1, -1))
 # Rows: the strength of the noise; its direction, at three lags; and how it grows with distance.
@@ -44,7 +43,9 @@ class Residuals:
     estimates: Float32
 
 
-def measure_residuals(model: Model, windows: Sequence[Window], darks: Covariance) -> Residuals | None:
+def measure_residuals(
+    model: Model, windows: Sequence[Window], darks: Covariance, map: Map = map
+) -> Residuals | None:
     """None if no block is large and whole enough. `darks` tells what shot noise adds to each difference."""
     reach = max(map(max, LAGS))
     correlation = darks.correlation(reach)[*(np.transpose(LAGS) + reach)]
@@ -52,8 +53,7 @@ def measure_residuals(model: Model, windows: Sequence[Window], darks: Covariance
     windows = [window for window in windows if min(window.values.shape) >= MIN_SIDE and not window.flat]
     if not windows:
         return None
-    with pool_for(len(windows), model.workers) as pool:
-        found = pool.map(lambda window: _differences(model, window, dark_variance), windows)
+    found = map(lambda window: _differences(model, window, dark_variance), windows)
     maps, estimates = zip(*found, strict=True)
     blocks = Blocks.of(windows, maps)
     if not len(blocks.values):
@@ -77,9 +77,7 @@ def _differences(model: Model, window: Window, dark_variance: Array) -> tuple[Ar
     if bad.any():
         assert model.interpolator is not None
         fill(seen, bad, model.interpolator, norm.limits)
-    estimate = denoise_window(
-        model, seen, Tile(whole(seen.shape), whole(seen.shape)), 0, Settings(fast=True)
-    ).mean
+    estimate = denoise_standardised(model, seen, Settings(fast=True)).mean
     signal = estimate + level
     residual = np.where(bad, np.nan, seen - estimate)
     differences = np.abs(residual - shifted(residual, LAGS))

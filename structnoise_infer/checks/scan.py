@@ -11,6 +11,7 @@ from structnoise_infer.checks.reference import Scans, load_scans
 from structnoise_infer.checks.residuals import CONTRASTS, measure_residuals, outlying
 from structnoise_infer.checks.windows import Window, read_windows
 from structnoise_infer.engine.model import Model
+from structnoise_infer.engine.resources import Map
 from structnoise_infer.images import Image
 from structnoise_infer.images.windows import MIN_PIXELS, TOO_FEW
 from structnoise_infer.stats.covariance import Covariance
@@ -31,11 +32,17 @@ _NOISE_FREE = np.log(0.25)
 
 
 def check_scan(
-    model: Model, image: Image, *, channel: int | None = None, origin: tuple[int, int] | None = None
+    model: Model,
+    image: Image,
+    *,
+    channel: int | None = None,
+    origin: tuple[int, int] | None = None,
+    map: Map = map,
 ) -> Verdict:
     """Test the bulk of one channel's intensities and noise, or of each channel's in turn.
 
     The same scan always gives the same verdict, from at most MAX_PIXELS of it.
+    `map` may share out the windows.
     """
     scans, darks = load_scans(model)
     channels = range(image.channels) if channel is None else [channel]
@@ -46,6 +53,7 @@ def check_scan(
             scans,
             darks,
             read_windows(model, [image], pixels=pixels, most=most, channel=n, origin=origin),
+            map,
         )
         for n in channels
     ]
@@ -66,7 +74,7 @@ def check_scan(
     return Verdict(status, tuple(problems), figures)
 
 
-def _judge(model: Model, scans: Scans, darks: Covariance, windows: Sequence[Window]) -> Verdict:
+def _judge(model: Model, scans: Scans, darks: Covariance, windows: Sequence[Window], map: Map) -> Verdict:
     norm = model.manifest.normalisation
     windows = [window for window in windows if np.isfinite(window.values).any()]
     if not windows:
@@ -80,7 +88,7 @@ def _judge(model: Model, scans: Scans, darks: Covariance, windows: Sequence[Wind
     levels = np.array([median(one) for one in values])
     level = float(median(np.concatenate(values) if len(values) > 1 else levels))
     lowest, middle, highest = scans.levels
-    chance = _LEVEL_CHANCE * (1 if sum(map(len, values)) >= MIN_PIXELS else 4)
+    chance = _LEVEL_CHANCE * (1 if sum(len(one) for one in values) >= MIN_PIXELS else 4)
     margin = _LEVEL_MARGIN + chance / np.sqrt(len(windows))
     typical, low, high = norm.expand(np.array([level, lowest, highest]) * norm.scale + norm.offset).tolist()
     figures = {"median": typical, "trained_low": low, "trained_high": high}
@@ -97,7 +105,7 @@ def _judge(model: Model, scans: Scans, darks: Covariance, windows: Sequence[Wind
         problems.append("many of its pixels are saturated or far outside the trained range (another gain?)")
         return Verdict("failed", tuple(problems), figures)
 
-    residuals = measure_residuals(model, windows, darks)
+    residuals = measure_residuals(model, windows, darks, map)
     if residuals is None or residuals.blocks.pixels.sum() < MIN_PIXELS:
         return (
             Verdict("failed", tuple(problems), figures)

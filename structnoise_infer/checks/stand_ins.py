@@ -9,7 +9,7 @@ from structnoise_infer.checks.windows import Window
 from structnoise_infer.errors import InputError
 from structnoise_infer.frozen.manifest import Lines, Normalisation
 from structnoise_infer.images import Image, Request, open_images
-from structnoise_infer.images.windows import MIN_SIDE, plane_indices
+from structnoise_infer.images.windows import MIN_SIDE, plane_indices, saturated
 from structnoise_infer.stats.derived import LEAST_WHITE, Derived
 from structnoise_infer.stats.lines import noise_from_lines
 from structnoise_infer.stats.repeats import noise_from_repeats
@@ -44,7 +44,7 @@ def read_repeats(images: Sequence[Image], channel: int | None, most: int = _MOST
     for image, index in found[:most]:
         starts = (max(0, (length - _REPEAT_SIDE) // 2) for length in image.shape[-2:])
         plane = image.read(index, *(slice(start, start + _REPEAT_SIDE) for start in starts))
-        planes.append(np.where(plane >= (image.saturation or np.inf), np.float32(np.nan), plane))
+        planes.append(np.where(saturated(plane, image.saturation), np.float32(np.nan), plane))
     return planes
 
 

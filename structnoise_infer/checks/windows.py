@@ -8,7 +8,7 @@ import numpy as np
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.engine.model import Model
 from structnoise_infer.images import Image
-from structnoise_infer.images.windows import SIDE, is_flat, places, spread
+from structnoise_infer.images.windows import SIDE, is_flat, places, saturated, spread
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,18 @@ def read_windows(
         share = (wanted - len(windows)) // (len(images) - number)
         for index, box in places(image, channel, share, *map(_cells, image.shape[-2:])):
             raw = image.read(index, *box)
-            saturated = raw >= (np.inf if image.saturation is None else image.saturation)
             values = model.standardise(raw, pattern, box) + np.float32(norm.level / norm.scale)
             values[np.isinf(values)] = np.nan
             frame = frames.setdefault((number, index), len(frames))
-            windows.append(Window(values, saturated, is_flat(raw), frame, (box[0].start, box[1].start)))
+            windows.append(
+                Window(
+                    values,
+                    saturated(raw, image.saturation),
+                    is_flat(raw),
+                    frame,
+                    (box[0].start, box[1].start),
+                )
+            )
     return windows
 
 

@@ -3,12 +3,13 @@
 Commands import the library when they run, so that `--help` needs neither numpy nor torch.
 """
 
+import logging
 import sys
 from typing import Annotated
 
 import typer
 
-from structnoise_infer.cli import checking, denoising, measuring, models, setup
+from structnoise_infer.cli import checking, denoising, display, measuring, models, setup
 from structnoise_infer.errors import MEMORY_ADVICE, StructnoiseError, is_out_of_memory
 from structnoise_infer.version import __version__
 from structnoise_train import cli as training
@@ -37,6 +38,7 @@ def _root(
 
 
 def main() -> None:
+    logging.getLogger("structnoise").addHandler(display.NOTES)
     try:
         # On Windows typer would expand globs itself, and so name earlier results outright.
         app(prog_name="structnoise", windows_expand_args=False)

@@ -1,5 +1,6 @@
 """The terminal: messages and progress on stderr, JSON on stdout. Users' text is never read as markup."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -23,6 +24,15 @@ def console() -> "Console":
 
 def say(message: str) -> None:
     console().print(message)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"note: {record.getMessage()}")
+
+
+NOTES = _Notes()
+"""Shows what the library logs."""
 
 
 def print_json(value: object) -> None:

@@ -6,18 +6,20 @@ from typing import Annotated
 
 import typer
 
-from structnoise_infer.cli import denoising, display, options
-from structnoise_infer.settings import Settings
+from structnoise_infer.cli import display
+from structnoise_infer.cli.flags import InputFlags, with_flags
 
 app = typer.Typer()
 
 
 @app.command()
+@with_flags
 def measure(
     scan: Annotated[Path, typer.Argument(readable=False, help="The noisy scan.")],
     labels: Annotated[
         Path, typer.Argument(readable=False, help="A label image: one plane for all, or one for each.")
     ],
+    flags: InputFlags,
     out: Annotated[
         Path | None, typer.Option(metavar="F.csv", readable=False, help="Default: standard output.")
     ] = None,
@@ -27,46 +29,16 @@ def measure(
     ratio: Annotated[
         tuple[int, int] | None, typer.Option(metavar="A B", help="Divide channel A by B, counted from 0.")
     ] = None,
-    model: options.Model = None,
-    calibration: denoising.Calibration = None,
-    stripes: denoising.StripesOption = "auto",
-    keep_grain: denoising.KeepGrain = False,
-    samples: denoising.Samples = None,
-    seed: options.Seed = Settings.seed,
-    device: options.Device = "auto",
-    tile: denoising.Tile = Settings.tile,
-    axes: options.Axes = None,
-    channels: denoising.Channels = None,
-    origin: options.Origin = None,
-    allow_mismatch: denoising.AllowMismatch = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier table.")] = False,
-    threads: denoising.Threads = 0,
 ) -> None:
     """Write the mean of each label in each plane, with its sd and 90% interval, as CSV."""
+    chosen = flags.input_options()
     from structnoise_infer.measuring.regions import Measurement, measurements
     from structnoise_infer.measuring.table import csv_lines, write_csv
 
-    settings = Settings(
-        samples=samples, seed=seed, tile=tile, origin=origin, stripes=stripes, keep_grain=keep_grain
-    )
-
     def rows() -> Iterator[Measurement]:
-        with display.progress() as progress:
-            yield from measurements(
-                scan,
-                labels,
-                background=background,
-                ratio=ratio,
-                model=model,
-                calibration=calibration,
-                settings=settings,
-                device=device,
-                threads=threads,
-                axes=axes,
-                channels=denoising.parse_channels(channels) if channels else None,
-                allow_mismatch=allow_mismatch,
-                progress=progress,
-            )
+        with display.progress() as chosen["progress"]:
+            yield from measurements(scan, labels, background=background, ratio=ratio, **chosen)
 
     if out:
         write_csv(rows(), out, overwrite=overwrite)

@@ -13,13 +13,16 @@ Model = Annotated[
         "then `general`.",
     ),
 ]
-Device = Annotated[str, typer.Option(metavar="D", help="auto, cpu, cuda[:N] or webgpu[:N].")]
+Device = Annotated[str, typer.Option(metavar="D", help="auto, cpu, cuda[:N], cuda[:N]+tf32 or webgpu[:N].")]
 Axes = Annotated[
     str | None,
     typer.Option(metavar="AXES", help="The stored axes in order, such as ZYX, to override the file's."),
 ]
 Stack = Annotated[
-    bool, typer.Option("--stack", help="Read each folder or glob of slices as one volume or movie.")
+    bool,
+    typer.Option(
+        "--stack", help="Read each folder or glob of slices (for watch, each subfolder) as one image."
+    ),
 ]
 Dataset = Annotated[
     str | None, typer.Option(metavar="NAME", help="The array to read in an HDF5 or .npz file.")

@@ -6,7 +6,7 @@ import numpy as np
 
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.engine.model import Model
-from structnoise_infer.engine.sampling import Draws, decoder_of, denoise_window
+from structnoise_infer.engine.sampling import Draws, denoise_standardised, encode
 from structnoise_infer.errors import ModelError
 from structnoise_infer.frozen.bundle import EXAMPLE, NOISE, READER
 from structnoise_infer.frozen.manifest import Normalisation
@@ -68,7 +68,7 @@ def replay_example(model: Model) -> float:
 
 
 def _readings(model: Model, image: Float32) -> dict[str, Float32]:
-    if not model.manifest.subtracts:
+    if model.manifest.kind == "wiener":
         return {"shares": np.exp(model.read(describe(Periodograms.of([image]), None)[0])["log_shares"][0])}
     found = model.read(survey(image[None], None, "auto").features)
     # The kernels are large, and their middles show any fault.
@@ -77,18 +77,22 @@ def _readings(model: Model, image: Float32) -> dict[str, Float32]:
 
 def _outputs(model: Model, inputs: Mapping[str, Array]) -> dict[str, Float32]:
     image = inputs["image"]
-    tile = Tile(whole(image.shape), whole(image.shape))
-    one_pass = denoise_window(model, image, tile, 0, Settings(fast=True))
+    one_pass = denoise_standardised(model, image, Settings(fast=True))
     outputs = {"one_pass_mean": one_pass.mean}
     if one_pass.variance is not None:
-        sampled = denoise_window(model, image, tile, 0, _SETTINGS)
+        sampled = denoise_standardised(model, image, _SETTINGS)
         assert sampled.variance is not None
+        # The raw sample is of the image as it is stored, so this undoes the engine's turn.
+        upright = image.T if model.turned else image
+        (encoded,) = encode(
+            model, [upright], [Tile(whole(upright.shape), whole(upright.shape))], sampled=True
+        )
         outputs |= {
             "one_pass_sd": np.sqrt(one_pass.variance),
             "mean": sampled.mean,
             "sd": np.sqrt(sampled.variance),
             # A blend may give the decoder next to no weight, so one raw sample is compared as well.
-            "deviation": decoder_of(model, image, tile)(Draws(0, 0, range(1)))[1].total,
+            "deviation": encoded.decode(Draws(0, 0, range(1)), whole(image.shape)).total,
         }
     if NOISE in model.bundle.files:
         scores = model.score_noise(inputs["noise"])

@@ -2,35 +2,33 @@
 
 import copy
 import threading
-from collections.abc import Mapping
+import weakref
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any, Self
 
 import numpy as np
 from msgspec.structs import replace
 
 from structnoise_infer.arrays import Array, Float32
-from structnoise_infer.cores import Cores, usable_cores
+from structnoise_infer.cores import usable_cores
+from structnoise_infer.engine.adaptation import Adaptation
 from structnoise_infer.engine.bands import Filters
 from structnoise_infer.engine.filling import interpolator_for
-from structnoise_infer.engine.runtime import Graph, Resident
+from structnoise_infer.engine.runtime import Graph, Resident, release_memory
 from structnoise_infer.engine.sampler import Sampler
 from structnoise_infer.engine.screening import Screen
-from structnoise_infer.errors import DeviceError, MismatchError
+from structnoise_infer.errors import DeviceError, MismatchError, UsageError
 from structnoise_infer.frozen.bundle import DECODER, DETECTOR, ENCODER, NOISE, READER, Bundle
 from structnoise_infer.tiling import Box, round_up
-
-if TYPE_CHECKING:
-    from structnoise_infer.engine.adaptation import Adaptation
 
 ONE_PASS = ["estimate", "variance"]
 STRUCTURED = "structured"
 """The general model's encoder also gives this part of the noise. Its other outputs are for the decoder."""
 GUIDE = ["kernels", "digest", "brightness_gain", "grain_share", "variance_gain"]
 """The inputs of the general model's encoder that describe the file."""
-# A core for each window is the most efficient. But one that is alone and not small gains from all cores,
-# and large ones take turns on all of them, since each needs much memory.
-_SMALL_WINDOW, LARGE_WINDOW = 2**18, 3 * 2**19
+_RECORDING_TURN = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -50,17 +48,25 @@ class Model:
     """`device` is auto, cpu, cuda[:N] or webgpu[:N]; auto takes CUDA where it really works.
 
     `threads` limits the CPU cores in use, and 0 takes them all. After loading, `device` names the
-    device that runs, and `workers` is the number of cores in use, however many threads call the model.
+    device that runs, and `workers` is that number of cores. Its memory is freed when it is closed or dropped.
+    One that runs `beside` models on other GPUs records no runs, since recording would stop those.
     """
 
-    def __init__(self, bundle: Bundle, *, device: str = "auto", threads: int = 0) -> None:
-        self.bundle, self.manifest, self.threads = bundle, bundle.manifest, threads
-        self.workers = threads or usable_cores()
-        self.cores, self.large_turn = Cores(self.workers), threading.Lock()
+    def __init__(
+        self, bundle: Bundle, *, device: str = "auto", threads: int = 0, beside: bool = False
+    ) -> None:
+        self.bundle, self.manifest, self.workers = bundle, bundle.manifest, threads or usable_cores()
         # A GPU's buffers for the shapes that it met last, least recent first.
         self.samplers: dict[tuple[int, ...], Sampler] = {}
+        # A sampler serves one window at a time, and none may free its memory while another is recording.
+        self.sampling_turn = threading.Lock() if beside else _RECORDING_TURN
+        self._thread = ThreadPoolExecutor(1) if beside else None
         self._loading = threading.Lock()
         self._graphs: dict[tuple[str, str, int], Graph] = {}
+        self._free = weakref.finalize(self, _free, self._graphs, self.samplers)
+        self._free.atexit = False
+        # An adapted copy shares the graphs, and so must keep the loaded model alive.
+        self._original: Model | None = None
         detector = bundle.arrays(DETECTOR)
         self.pattern: Float32 | None = detector.get("pattern")
         self.interpolator: Float32 | None = detector.get("interpolator")
@@ -81,39 +87,50 @@ class Model:
                 raise
             self._start("cpu")
 
+    def close(self) -> None:
+        """Free the model's memory now. It cannot be used afterwards."""
+        self._free()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    @property
+    def encoder(self) -> Graph:
+        return self._shared(ENCODER, self.device, 1)
+
     @property
     def decoder(self) -> Graph:
         """The CPU's, for any shape."""
         return self._shared(DECODER, "cpu", 1)
 
-    def adapted(self, found: "Adaptation") -> "Model":
+    def adapted(self, found: Adaptation) -> "Model":
         """This general model for one channel of one file."""
         model = copy.copy(self)
-        model.manifest, model.needs_adapting = (
-            replace(self.manifest, normalisation=found.normalisation),
-            False,
-        )
+        model._original, model.needs_adapting = self, False
+        model.manifest = replace(self.manifest, normalisation=found.normalisation)
         if found.error_field and (blend := self.manifest.blend):
             model.manifest = replace(model.manifest, blend=replace(blend, field=found.error_field))
         model.guide, model.turned, model.screen = found.guide, found.turned, found.screen
         model.pattern, model.noise_variance = found.pattern, float(found.noise_spectrum.mean(dtype=float))
         if found.spectra is not None:
-            model.filters, model.interpolator = (
-                Filters(*found.spectra),
-                interpolator_for(found.spectra.sum(0)),
-            )
+            model.filters = Filters(*found.spectra)
+            model.interpolator = interpolator_for(found.spectra.sum(0))
             model.turned = model.filters.turned is not None
         return model
 
     def read(self, features: Float32) -> dict[str, Float32]:
         """What a general model's reader makes of a file's spectra. Each output has a batch axis."""
         graph = self._shared(READER, "cpu", 1)
-        with self.cores.held():
-            found = graph.run({"features": features[None]}, graph.outputs)
+        found = graph.run({"features": features[None]}, graph.outputs)
         return {name: graph.fetch(value).copy() for name, value in found.items()}
 
-    def fixed_decoder(self, inputs: Mapping[str, Array | Resident]) -> Graph:
+    def gpu_decoder(self, inputs: Mapping[str, Array | Resident]) -> Graph:
         """A GPU's decoder for inputs of these shapes. Its recordings and its memory go when it does."""
+        if self._thread:
+            return self._shared(DECODER, self.device, 1)
         return self._load(DECODER, self.device, 1, self.decoder.dimensions(inputs))
 
     def pattern_for(self, shape: tuple[int, ...], origin: tuple[int, int] | None) -> Float32 | None:
@@ -144,52 +161,58 @@ class Model:
 
     def encode(
         self,
-        window: Float32,
+        windows: Sequence[Float32],
         outputs: list[str],
-        *,
-        alone: bool = False,
+        threads: int = 1,
         into: Mapping[str, Resident] | None = None,
     ) -> dict[str, Resident]:
-        """Run the encoder on a standardised window, padded to the stride. NaN counts as outside the image."""
-        # What else is running must not decide this, or rounding would differ from one run to the next.
-        wide = self.device == "cpu" and window.size >= (_SMALL_WINDOW if alone else LARGE_WINDOW)
-        threads = self.workers if wide else 1
-        with self.cores.held(threads):
-            inputs = _masked(window, self.manifest.geometry.stride) | self.guide
-            if self.filters:
-                filters = self.filters.turned or self.filters
-                gaps = np.subtract(inputs["mask"].shape[2:], window.shape)
-                inputs["bands"] = np.pad(filters.split(window), [(0, 0), *((0, gap) for gap in gaps)])[None]
-                inputs["figures"] = filters.figures.reshape(1, -1, 1, 1)
-            return self._shared(ENCODER, self.device, threads).run(inputs, outputs, into)
+        """Run the encoder on one batch of standardised windows. NaN counts as outside the image."""
+        inputs = _masked(windows, self.manifest.geometry.stride) | self.guide
+        if self.filters:
+            filters = self.filters.turned or self.filters
+            gaps = np.subtract(inputs["mask"].shape[2:], windows[0].shape)
+            bands = [filters.split(window) for window in windows]
+            inputs["bands"] = np.pad(bands, [(0, 0), (0, 0), *((0, gap) for gap in gaps)])
+            inputs["figures"] = filters.figures.reshape(1, -1, 1, 1)
+        return self._shared(ENCODER, self.device, threads).run(inputs, outputs, into)
 
     def score_noise(self, noise: Float32) -> NoiseScores:
         """Score one dark frame, given as (dark - offset - pattern) / scale. NaN pixels score NaN."""
-        graph, inputs = self._shared(NOISE, "cpu", self.workers), _masked(noise, 1)
-        with self.cores.held(self.workers):
-            found = graph.run(inputs | {"shot": np.zeros_like(inputs["mask"])}, graph.outputs)
+        graph, inputs = self._shared(NOISE, "cpu", self.workers), _masked([noise], 1)
+        found = graph.run(inputs | {"shot": np.zeros_like(inputs["mask"])}, graph.outputs)
         missing = np.where(inputs["mask"][0, 0], np.float32(0), np.float32("nan"))
         return NoiseScores(**{name: graph.fetch(plane)[0, 0] + missing for name, plane in found.items()})
 
     def _shared(self, name: str, device: str, threads: int) -> Graph:
+        if not self._free.alive:
+            raise UsageError(f"{self.bundle.source}: the model was closed. Load it again.")
         with self._loading:
             if (key := (name, device, threads)) not in self._graphs:
                 self._graphs[key] = self._load(*key)
             return self._graphs[key]
 
     def _load(self, name: str, device: str, threads: int, fixed: Mapping[str, int] | None = None) -> Graph:
-        return Graph(self.bundle.file(name), f"{self.bundle.source}: {name}", device, threads, fixed)
+        return Graph(
+            self.bundle.file(name), f"{self.bundle.source}: {name}", device, threads, fixed, self._thread
+        )
 
     def _start(self, device: str) -> None:
-        self.device, self.encoder = device, self._shared(ENCODER, device, 1)
+        self.device = device
         # Some broken installs show only when a convolution runs.
-        self.encode(np.zeros((1, 1), np.float32), ["estimate"])
+        self.encode([np.zeros((1, 1), np.float32)], ["estimate"])
 
 
-def _masked(plane: Float32, stride: int) -> dict[str, Array]:
-    height, width = plane.shape
-    image, mask = np.zeros((2, 1, 1, round_up(height, stride), round_up(width, stride)), np.float32)
-    present = np.isfinite(plane)
-    np.copyto(image[0, 0, :height, :width], plane, where=present)
-    mask[0, 0, :height, :width] = present
+def _free(*caches: dict[Any, Any]) -> None:
+    for cache in caches:
+        cache.clear()
+    release_memory()
+
+
+def _masked(planes: Sequence[Float32], stride: int) -> dict[str, Array]:
+    """Padded to the stride."""
+    height, width = planes[0].shape
+    image, mask = np.zeros((2, len(planes), 1, round_up(height, stride), round_up(width, stride)), np.float32)
+    for n, plane in enumerate(planes):
+        mask[n, 0, :height, :width] = present = np.isfinite(plane)
+        np.copyto(image[n, 0, :height, :width], plane, where=present)
     return {"image": image, "mask": mask}

@@ -10,8 +10,10 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
 
 from structnoise_infer.arrays import Array
 from structnoise_infer.errors import DeviceError, ModelError, UsageError, is_out_of_memory
@@ -24,30 +26,57 @@ import onnxruntime as ort
 ort.set_default_logger_severity(4)
 
 
-def _first_stretch() -> int:
+_FIRST_BYTES = 2**24
+
+
+def _stretch() -> int:
     """In bytes. Under a limit on addresses (ulimit -v), unused ones would crowd out threads and arrays."""
     if sys.platform != "win32":
         import resource
 
         if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
-            return 2**24
-    return 2**30
+            return _FIRST_BYTES
+    return 2**30 + 2**28
 
 
-# One pool of host memory serves all graphs. With a pool each, their peaks would add up. It is one
-# stretch of addresses, since separate ones waste a third more; only the pages in use take memory.
+def release_memory() -> None:
+    """Give the host memory that no graph uses back to the system. onnxruntime does so only after a run."""
+    negation = (
+        b'\x08\x08:*\n\x0b\n\x01x\x12\x01y"\x03Neg\x12\x01gZ\x0b\n\x01x\x12\x06\n\x04\x08\x01\x12\x00'
+        b"b\x0b\n\x01y\x12\x06\n\x04\x08\x01\x12\x00B\x04\n\x00\x10\r"
+    )
+    options, run = ort.SessionOptions(), ort.RunOptions()
+    options.intra_op_num_threads = 1
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    run.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+    session = ort.InferenceSession(negation, options, providers=["CPUExecutionProvider"])
+    session.run(None, {"x": np.zeros((), np.float32)}, run)
+
+
+# One pool of host memory serves all graphs. With a pool each, their peaks would add up. Its first region is
+# never released, so that is small. After a release it grows by one stretch of addresses, since separate ones
+# waste a third more; only the pages in use take memory.
 ort.create_and_register_allocator(
     ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT),
-    ort.OrtArenaCfg({"initial_chunk_size_bytes": _first_stretch(), "max_dead_bytes_per_chunk": 2**16}),
+    ort.OrtArenaCfg(
+        {
+            "initial_chunk_size_bytes": _FIRST_BYTES,
+            "initial_growth_chunk_size_bytes": _stretch(),
+            "max_dead_bytes_per_chunk": 2**16,
+        }
+    ),
 )
+release_memory()
 
+TF32 = "+tf32"
+"""After a CUDA device's name, it lets products be rounded to 10 bits, which tensor cores need."""
 VERSION: str = ort.__version__
 CUDA_FIX = (
     "It needs an NVIDIA driver and the CUDA libraries: install structnoise's `gpu` extra (CUDA 13, driver "
     "580 or later), or 'onnxruntime-gpu[cuda,cudnn]<1.27' for CUDA 12 and older cards."
 )
 # onnxruntime keeps a CUDA recording with the thread that made it, and no other thread may use the GPU
-# while it is made. So one thread makes every call to a GPU.
+# while it is made. So one thread makes every call to a GPU, unless nothing is recorded.
 _GPU_THREAD = ThreadPoolExecutor(1)
 _UNRECORDED = -1
 # The warning filters are global, so overlapping threads would restore each other's.
@@ -64,30 +93,42 @@ class DeviceMemoryError(DeviceError):
 
 def parse_device(device: str) -> tuple[str, int]:
     """("cuda", 1) for "cuda:1"."""
-    found = re.fullmatch(r"(cpu)|(cuda|webgpu)(?::(\d{1,3}))?", device)
+    plain = device.removesuffix(TF32) if device.startswith("cuda") else device
+    found = re.fullmatch(r"(cpu)|(cuda|webgpu)(?::(\d{1,3}))?", plain)
     if not found:
-        raise UsageError(f"unknown device {device!r}: use auto, cpu, cuda, cuda:N, webgpu or webgpu:N.")
+        raise UsageError(f"unknown device {device!r}: use auto, cpu, cuda[:N], cuda[:N]{TF32} or webgpu[:N].")
     return found[1] or found[2], int(found[3] or 0)
 
 
 class Graph:
     """One ONNX graph on one device. It never falls back to another device. Safe from several threads.
 
+    A GPU is called from one thread: the process's, or else `thread`.
     With `fixed` it takes one shape only, and `records`: a GPU can replay a run with a single launch, as a
     CUDA graph or WebGPU's like of it. That needs every operator on the GPU, so none may compute a shape.
     """
 
     def __init__(
-        self, content: bytes, name: str, device: str, threads: int, fixed: Mapping[str, int] | None = None
+        self,
+        content: bytes,
+        name: str,
+        device: str,
+        threads: int,
+        fixed: Mapping[str, int] | None = None,
+        thread: Executor | None = None,
     ) -> None:
         self.name, self.device, self.records = name, device, fixed is not None
         self._kind, self._index = parse_device(device)
-        self._recordings = itertools.count()
+        self._recordings, self._thread = itertools.count(), thread or _GPU_THREAD
+        # Runs that each take several cores would only get in each other's way.
+        self._turn = threading.Lock() if threads > 1 else contextlib.nullcontext()
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
         # Spinning between runs would take the cores from reading, compressing and the acquisition.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.add_session_config_entry("session.use_env_allocators", str(int(self._kind == "cpu")))
+        # Weights in the shared pool would keep it from being released.
+        options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
         # Plans for each input shape would pile up over a batch of differently sized scans.
         options.enable_mem_pattern = False
         # A buffer that is kept for a later tensor of its size raises the peak by half.
@@ -121,7 +162,8 @@ class Graph:
             self._run(binding, _UNRECORDED)
             return dict(zip(outputs, binding.get_outputs(), strict=True)) | dict(into or {})
 
-        return self._call(once)
+        with self._turn:
+            return self._call(once)
 
     def recording(
         self, inputs: Mapping[str, Resident], outputs: Mapping[str, Resident]
@@ -173,8 +215,9 @@ class Graph:
             return "CPUExecutionProvider", ["CPUExecutionProvider"]
         if self._kind == "cuda":
             _preload_cuda()
-            # TF32 would move results by 1e-3, and a search for the best algorithm repeats for every shape.
-            settings = {"device_id": self._index, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
+            # A search for the best algorithm would repeat for every shape.
+            settings = {"device_id": self._index, "cudnn_conv_algo_search": "HEURISTIC"}
+            settings["use_tf32"] = int(self.device.endswith(TF32))
             settings["enable_cuda_graph"] = int(self.records)
             return "CUDAExecutionProvider", [("CUDAExecutionProvider", settings)]
         adapters = _webgpu_adapters()
@@ -191,7 +234,7 @@ class Graph:
 
     def _call(self, function: Callable[[], Result]) -> Result:
         try:
-            return function() if self._kind == "cpu" else _GPU_THREAD.submit(function).result()
+            return function() if self._kind == "cpu" else self._thread.submit(function).result()
         except Exception as error:  # onnxruntime's errors share no other base
             reason = " ".join(str(error).split())[:300]
             if is_out_of_memory(error):

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from structnoise_infer.arrays import Array, Float32
-from structnoise_infer.cores import Poll
 from structnoise_infer.engine.latents import FINEST_STRIDE
 from structnoise_infer.engine.moments import SQUARE
 from structnoise_infer.engine.runtime import Graph, Resident
@@ -25,14 +24,16 @@ def first_inputs(
 
 
 class Sampler:
-    """For one shape of window and batch, and one thread at a time. `contexts` may be refilled between calls.
+    """For one shape of window and batch, and one thread at a time.
 
+    `contexts` may be refilled between calls, and `source` is the window that they came from.
     Each step reads the keys and sums that the last one wrote, so two sets of buffers take turns. Only the
     first step takes anything from the host.
     """
 
     def __init__(self, graph: Graph, contexts: Mapping[str, Array | Resident]) -> None:
         self.graph, self.contexts = graph, contexts
+        self.source: Array | None = None
         self._buffers: list[dict[str, Resident]] = [{}, {}]
         self._replays: list[Callable[[], None]] | None = None
 
@@ -41,20 +42,20 @@ class Sampler:
         """Whether steps are replayed from the device's recording of them."""
         return bool(self._replays)
 
-    def sums(self, keys: tuple[Array, Array], steps: int, keep: int, poll: Poll) -> Float32:
+    def sums(self, keys: tuple[Array, Array], steps: int, keep: int, check: Callable[[], None]) -> Float32:
         """The total, the squares and the first `keep` deviations, each as (SQUARE², rows, columns).
 
         Each member of the keys' batch gives `steps` samples in a row.
         """
         if self.graph.records and self._replays is None and steps > _TRIAL_STEPS:
-            self._record(keys, poll)
-        return self._sums(keys, steps, keep, poll, self._replays)
+            self._record(keys, check)
+        return self._sums(keys, steps, keep, check, self._replays)
 
-    def _record(self, keys: tuple[Array, Array], poll: Poll) -> None:
+    def _record(self, keys: tuple[Array, Array], check: Callable[[], None]) -> None:
         """A recording that went wrong gives no error, so it is used only if it repeats the plain steps."""
-        plain = self._sums(keys, _TRIAL_STEPS, 0, poll, None)
+        plain = self._sums(keys, _TRIAL_STEPS, 0, check, None)
         replays = [self.graph.recording(self._inputs(turn), self._buffers[turn]) for turn in (0, 1)]
-        replayed = self._sums(keys, _TRIAL_STEPS, 0, poll, replays)
+        replayed = self._sums(keys, _TRIAL_STEPS, 0, check, replays)
         self._replays = replays if np.allclose(replayed, plain, rtol=1e-4, atol=1e-5) else []
 
     def _sums(
@@ -62,13 +63,13 @@ class Sampler:
         keys: tuple[Array, Array],
         steps: int,
         keep: int,
-        poll: Poll,
+        check: Callable[[], None],
         replays: list[Callable[[], None]] | None,
     ) -> Float32:
         start = first_inputs(self.contexts, keys)
         found = np.empty((2 + keep, *start["total"].shape[1:]), np.float32)
         for step in range(steps):
-            poll()
+            check()
             turn = step % 2
             if step and replays:
                 replays[turn]()

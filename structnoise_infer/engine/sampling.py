@@ -1,186 +1,220 @@
-"""Denoise one standardised window: encode once, decode K times."""
+"""Standardised windows: encode each once, and decode it as often as needed."""
 
-import threading
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import pairwise, product
 from math import prod
 
 import numpy as np
 
 from structnoise_infer.arrays import Array, Float32
-from structnoise_infer.cores import Poll, carry_on
 from structnoise_infer.engine.latents import latent_keys
 from structnoise_infer.engine.model import ONE_PASS, STRUCTURED, Model
 from structnoise_infer.engine.moments import GROUP, SQUARE, Estimate, Sums, calibrated_samples, combine
+from structnoise_infer.engine.resources import SERIAL, Resources
 from structnoise_infer.engine.runtime import DeviceMemoryError, Resident
 from structnoise_infer.engine.sampler import Sampler, first_inputs
 from structnoise_infer.settings import Settings
-from structnoise_infer.tiling import Box, Tile, even_tiles, extent, round_up, whole, within
+from structnoise_infer.tiling import Box, Tile, extent, fitted_tiles, round_up, whole, within
 
 # A CPU is fastest on pieces that fit its cache; a GPU on enough at once to keep it busy.
 _CPU_PIECE, _CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 512, 2**14, 2**21
 # A core that takes less than this many pixels times samples spends longer on starting than it saves.
 _LEAST_SHARE, _LEAST_SAMPLES, _TASKS = 2**18, 6, 16
 _GPU_SHAPES = 4
-# A sampler serves one window at a time, and none may free its memory while another is recording.
-_GPU_TURN = threading.Lock()
+GROUP_SIDE = 1024
+"""On a CPU, a group of samples covers at most this many pixels a side."""
 
 
 @dataclass(frozen=True)
 class Draws:
-    """The draws with these `numbers`, of the plane with the number `plane`. The first `keep` are kept."""
+    """The draws with these `numbers`, of the plane with the number `plane`. With `keep`, each is returned."""
 
     seed: int
     plane: int
     numbers: range
-    keep: int = 0
+    keep: bool = False
 
 
-def denoise_window(
+@dataclass(frozen=True)
+class Samples:
+    """`values` is (samples, rows, columns): those with these `numbers`, for `box` of a plane."""
+
+    numbers: range
+    box: Box
+    values: Float32
+
+
+def denoise_standardised(model: Model, image: Float32, settings: Settings) -> Estimate:
+    """The mean and variance of one small plane, which is given and returned as the networks see it."""
+    tile = Tile(whole(image.shape), whole(image.shape))
+    (encoded,) = encode(model, [image], [tile], sampled=not settings.fast)
+    return encoded.moments(settings, 0)
+
+
+def encode(
     model: Model,
-    window: Float32,
-    tile: Tile,
-    plane: int,
-    settings: Settings,
+    windows: Sequence[Float32],
+    tiles: Sequence[Tile],
     *,
-    salt: int = 0,
-    first: int = 0,
-    alone: bool = False,
-    poll: Poll = carry_on,
-) -> Estimate:
-    """The standardised result for `tile.core`, from the values in `tile.window` of plane number `plane`.
-
-    Saved samples are numbered from `first`, and differ with the `salt`.
-    `alone` says that there are too few other windows to keep the cores busy.
-    """
-    blend = model.manifest.blend
+    sampled: bool,
+    resources: Resources = SERIAL,
+) -> Iterator["Encoded"]:
+    """Windows of one shape, in batches as large as the model takes. Only `sampled` ones can be decoded."""
     if model.turned:
-        window, tile = window.T, Tile(tile.core[::-1], tile.window[::-1])
-    if settings.fast or blend is None:
-        found = _one_pass(model, model.encode(window, model.encoder.outputs[:2], alone=alone), tile)
-        return found.transposed() if model.turned else found
-
-    decode, saved = decoder_of(model, window, tile, alone=alone, poll=poll), settings.save_samples
-    salted = int(np.random.SeedSequence([settings.seed, salt]).generate_state(1, np.uint64)[0])
-    draws = Draws(settings.seed, plane, range(settings.draws))
-    if blend.plain:
-        draws = Draws(salted, plane, range(first, first + settings.draws), saved)
-    one_pass, sums = decode(draws)
-    with model.cores.held():
-        found = combine(one_pass, sums, blend)
-    if saved and not blend.plain:
-        samples = np.empty((saved, *found.mean.shape), np.float32)
-        for start in range(first // GROUP * GROUP, first + saved, GROUP):
-            numbers = range(start, min(start + GROUP, first + saved))
-            at = start + start // GROUP
-            group = decode(Draws(salted, plane, range(at, at + GROUP + 1), GROUP + 1))[1].kept
-            assert group is not None
-            generators = (np.random.default_rng([salted, plane, number]) for number in numbers)
-            with model.cores.held():
-                drawn = calibrated_samples(one_pass, group, blend, generators, tile.core)
-                for number, sample in zip(numbers, drawn, strict=True):
-                    if number >= first:
-                        samples[number - first] = sample
-        found = replace(found, samples=samples)
-    return found.transposed() if model.turned else found
+        windows, tiles = [one.T for one in windows], [Tile(one.core[::-1], one.window[::-1]) for one in tiles]
+    sampled &= model.manifest.blend is not None
+    if sampled and model.device != "cpu":
+        yield from (_OnGpu(model, tile, resources, one) for one, tile in zip(windows, tiles, strict=True))
+        return
+    names = [name for name in model.encoder.outputs if name in ONE_PASS or (sampled and name != STRUCTURED)]
+    for start in range(0, len(windows), size := model.manifest.inputs.batch):
+        resources.check()
+        found = model.encode(windows[start : start + size], names, resources.threads)
+        arrays = {name: model.encoder.fetch(value) for name, value in found.items()}
+        for n, tile in enumerate(tiles[start : start + size]):
+            yield Encoded(model, tile, resources, {name: array[n : n + 1] for name, array in arrays.items()})
 
 
-def decoder_of(
-    model: Model, window: Float32, tile: Tile, *, alone: bool = False, poll: Poll = carry_on
-) -> Callable[[Draws], tuple[Estimate, Sums]]:
-    """A function that gives the one-pass estimate and the sums over some draws, for `tile.core`."""
-    encoded = model.encode(window, model.encoder.outputs, alone=alone) if model.device == "cpu" else None
+class Encoded:
+    """One window after the encoder. It holds everything as the networks see it, and gives results upright."""
 
-    def decode(draws: Draws) -> tuple[Estimate, Sums]:
-        if encoded:
-            one_pass, sums = _one_pass(model, encoded, tile), _on_cores(model, encoded, tile, draws, poll)
+    def __init__(self, model: Model, tile: Tile, resources: Resources, outputs: Mapping[str, Array]) -> None:
+        self._model, self._tile, self._resources, self._outputs = model, tile, resources, outputs
+        self._padded = tuple(round_up(side, model.manifest.geometry.stride) for side in extent(tile.window))
+
+    def moments(self, settings: Settings, plane: int, salt: int = 0) -> Estimate:
+        """The mean and variance of the tile's core, in the plane with the number `plane`."""
+        blend, core = self._model.manifest.blend, self._tile.core
+        if settings.fast or blend is None:
+            found = self._one_pass(core)
         else:
-            with _GPU_TURN:
-                try:
-                    one_pass, squares = _on_gpu(model, window, tile, draws, poll)
-                except DeviceMemoryError:
-                    model.samplers.clear()
-                    raise
-            sums = _as_planes(squares)[:, *tile.inner]
-        return one_pass, Sums(len(draws.numbers), sums[0], sums[1], sums[2:] if draws.keep else None)
+            seed = _salted(settings.seed, salt) if blend.plain else settings.seed
+            sums = self.decode(Draws(seed, plane, range(settings.draws)), core)
+            found = combine(self._one_pass(core), sums, blend)
+        return found.transposed() if self._model.turned else found
 
-    return decode
+    def samples(self, seed: int, plane: int, salt: int, wanted: range) -> Iterator[Samples]:
+        """Posterior samples of the core, a group and a part at a time. They differ with the `salt`."""
+        blend, seed = self._model.manifest.blend, _salted(seed, salt)
+        assert blend is not None
+        starts = range(wanted.start // GROUP * GROUP, wanted.stop, GROUP) if wanted else ()
+        for box, start in product(self._parts(), starts):
+            numbers = range(max(start, wanted.start), min(start + GROUP, wanted.stop))
+            # A calibrated group takes one more draw than it gives samples.
+            first = start + start // GROUP
+            drawn = numbers if blend.plain else range(first, first + GROUP + 1)
+            values = self.decode(Draws(seed, plane, drawn, keep=True), box).kept
+            assert values is not None
+            if blend.plain:
+                values += self._one_pass(box).mean
+            else:
+                generators = (np.random.default_rng([seed, plane, n]) for n in range(start, numbers.stop))
+                for n, one in enumerate(
+                    calibrated_samples(self._one_pass(box), values, blend, generators, box)
+                ):
+                    values[n] = one
+                values = values[numbers.start - start : numbers.stop - start]
+            yield (
+                Samples(numbers, box[::-1], values.mT)
+                if self._model.turned
+                else Samples(numbers, box, values)
+            )
+
+    def decode(self, draws: Draws, box: Box) -> Sums:
+        """For `box` of the plane. Each call of `map` takes a piece of it and a share of the draws."""
+        geometry, count, inner = (
+            self._model.manifest.geometry,
+            len(draws.numbers),
+            within(box, self._tile.window),
+        )
+        pieces = fitted_tiles(inner, self._padded, _CPU_PIECE, geometry.decoder_halo, geometry.stride)
+        # The number of cores must not decide this, or the sums would round differently on each machine.
+        worthwhile = count * prod(extent(pieces[0].window)) // _LEAST_SHARE
+        shares = max(1, min(-(-_TASKS // len(pieces)), count // _LEAST_SAMPLES, worthwhile))
+        bounds = [count * share // shares for share in range(shares + 1)]
+        contexts = {name: array for name, array in self._outputs.items() if name not in ONE_PASS}
+
+        def decode_piece(task: tuple[Tile, slice]) -> Float32:
+            piece, numbers = task[0], draws.numbers[task[1]]
+            steps = len(numbers) // _batch(len(numbers), _CPU_BATCH_PIXELS // prod(extent(piece.window)))
+            keys = self._keys(piece.window, draws, numbers[::steps])
+            parts = {name: _crop(array, piece.window, self._padded[0]) for name, array in contexts.items()}
+            sampler = Sampler(self._model.decoder, parts)
+            found = sampler.sums(keys, steps, draws.keep * len(numbers), self._resources.check)
+            return _as_planes(found)[:, *piece.inner]
+
+        sums = np.zeros((2 + draws.keep * count, *extent(box)), np.float32)
+        tasks = list(product(pieces, (slice(*ends) for ends in pairwise(bounds))))
+        for (piece, share), found in zip(tasks, self._resources.map(decode_piece, tasks), strict=True):
+            target = sums[:, *within(piece.core, inner)]
+            target[:2] += found[:2]
+            target[2:][share] = found[2:]
+        return Sums(count, sums[0], sums[1], sums[2:] if draws.keep else None)
+
+    def _parts(self) -> list[Box]:
+        shape = tuple(span.stop for span in self._tile.core)
+        return [part.core for part in fitted_tiles(self._tile.core, shape, GROUP_SIDE, 0, 1)]
+
+    def _one_pass(self, box: Box) -> Estimate:
+        inner = within(box, self._tile.window)
+        return Estimate(*(self._outputs[name][0, 0][inner] for name in ONE_PASS if name in self._outputs))
+
+    def _keys(self, box: Box, draws: Draws, firsts: range) -> tuple[Array, Array]:
+        """For `box`, counted from the window's corner."""
+        rows, columns = (
+            slice(a.start + b.start, a.start + b.stop) for a, b in zip(self._tile.window, box, strict=True)
+        )
+        latents = self._model.manifest.geometry.latents
+        return latent_keys(draws.seed, draws.plane, firsts, latents, (rows, columns))
 
 
-def _on_gpu(model: Model, window: Float32, tile: Tile, draws: Draws, poll: Poll) -> tuple[Estimate, Float32]:
-    """The encoder writes into the buffers of the sampler that last met this shape."""
-    padded = _padded(model, tile)
-    batch = _batch(len(draws.numbers), _GPU_BATCH_PIXELS // prod(padded))
-    sampler = model.samplers.pop((batch, *padded), None)
-    if len(model.samplers) >= _GPU_SHAPES:
-        del model.samplers[next(iter(model.samplers))]
-    encoded = model.encode(window, model.encoder.outputs, into=sampler.contexts if sampler else None)
-    steps = len(draws.numbers) // batch
-    keys = _keys(model, tile, whole(padded), draws, draws.numbers[::steps])
-    if sampler is None:
-        contexts = _contexts(encoded)
-        sampler = Sampler(model.fixed_decoder(first_inputs(contexts, keys)), contexts)
-    model.samplers[batch, *padded] = sampler
-    sums = sampler.sums(keys, steps, draws.keep, poll)
-    return _one_pass(model, encoded, tile), sums
+class _OnGpu(Encoded):
+    """The encoder writes into the buffers of the sampler for this shape, so it runs when that is needed."""
+
+    def __init__(self, model: Model, tile: Tile, resources: Resources, window: Float32) -> None:
+        super().__init__(model, tile, resources, {})
+        self._window = window
+
+    def decode(self, draws: Draws, box: Box) -> Sums:
+        model, count = self._model, len(draws.numbers)
+        batch = _batch(count, _GPU_BATCH_PIXELS // prod(self._padded))
+        keys = self._keys(whole(self._padded), draws, draws.numbers[:: count // batch])
+        with model.sampling_turn:
+            try:
+                sampler = self._sampler((batch, *self._padded), keys)
+                squares = sampler.sums(keys, count // batch, draws.keep * count, self._resources.check)
+            except DeviceMemoryError:
+                model.samplers.clear()
+                raise
+        sums = _as_planes(squares)[:, *within(box, self._tile.window)]
+        return Sums(count, sums[0], sums[1], sums[2:] if draws.keep else None)
+
+    def _sampler(self, shape: tuple[int, ...], keys: tuple[Array, Array]) -> Sampler:
+        model, sampler = self._model, self._model.samplers.pop(shape, None)
+        if len(model.samplers) >= _GPU_SHAPES:
+            del model.samplers[next(iter(model.samplers))]
+        if sampler is None or sampler.source is not self._window:
+            found = model.encode([self._window], model.encoder.outputs, into=sampler and sampler.contexts)
+            self._outputs = {name: model.encoder.fetch(found[name]) for name in ONE_PASS}
+            contexts: dict[str, Resident] = {
+                name: value for name, value in found.items() if name not in (*ONE_PASS, STRUCTURED)
+            }
+            sampler = sampler or Sampler(model.gpu_decoder(first_inputs(contexts, keys)), contexts)
+        sampler.source, model.samplers[shape] = self._window, sampler
+        return sampler
+
+    def _parts(self) -> list[Box]:
+        return [self._tile.core]
 
 
-def _on_cores(model: Model, encoded: Mapping[str, Resident], tile: Tile, draws: Draws, poll: Poll) -> Float32:
-    """Each core takes a piece of the window and a share of the samples at a time."""
-    padded, count = _padded(model, tile), len(draws.numbers)
-    contexts = {name: model.encoder.fetch(value) for name, value in _contexts(encoded).items()}
-    halo, stride = model.manifest.geometry.decoder_halo, model.manifest.geometry.stride
-    pieces = list(even_tiles(tile.inner, padded, _CPU_PIECE, halo, stride))
-    # The number of cores must not decide this, or the sums would round differently from machine to machine.
-    worthwhile = count * prod(extent(pieces[0].window)) // _LEAST_SHARE
-    shares = max(1, min(-(-_TASKS // len(pieces)), count // _LEAST_SAMPLES, worthwhile))
-    bounds = [count * share // shares for share in range(shares + 1)]
-    decoder, sums = model.decoder, np.zeros((2 + draws.keep, *extent(tile.core)), np.float32)
-
-    def decode(task: tuple[Tile, range], poll: Poll) -> Float32:
-        piece, share = task
-        steps = len(share) // _batch(len(share), _CPU_BATCH_PIXELS // prod(extent(piece.window)))
-        keys = _keys(model, tile, piece.window, draws, draws.numbers[share.start : share.stop : steps])
-        parts = {name: _crop(array, piece.window, padded[0]) for name, array in contexts.items()}
-        keep = len(range(share.start, min(share.stop, draws.keep)))
-        return _as_planes(Sampler(decoder, parts).sums(keys, steps, keep, poll))[:, *piece.inner]
-
-    def add(task: tuple[Tile, range], found: Float32) -> None:
-        piece, share = task
-        target = sums[:, *within(piece.core, tile.inner)]
-        target[:2] += found[:2]
-        target[2 + share.start : 2 + share.stop] = found[2:]
-
-    model.cores.run(decode, list(product(pieces, (range(*ends) for ends in pairwise(bounds)))), add, poll)
-    return sums
-
-
-def _one_pass(model: Model, encoded: Mapping[str, Resident], tile: Tile) -> Estimate:
-    return Estimate(
-        *(model.encoder.fetch(encoded[name])[0, 0][tile.inner] for name in ONE_PASS if name in encoded)
-    )
-
-
-def _contexts(encoded: Mapping[str, Resident]) -> dict[str, Resident]:
-    return {name: value for name, value in encoded.items() if name not in (*ONE_PASS, STRUCTURED)}
-
-
-def _padded(model: Model, tile: Tile) -> tuple[int, ...]:
-    return tuple(round_up(length, model.manifest.geometry.stride) for length in extent(tile.window))
+def _salted(seed: int, salt: int) -> int:
+    return int(np.random.SeedSequence([seed, salt]).generate_state(1, np.uint64)[0])
 
 
 def _batch(samples: int, most: int) -> int:
     """A batch that divides the samples, so that every step has the same shape."""
     return next(size for size in range(max(1, min(most, samples)), 0, -1) if samples % size == 0)
-
-
-def _keys(model: Model, tile: Tile, box: Box, draws: Draws, firsts: range) -> tuple[Array, Array]:
-    """The keys for `box` of the tile's window."""
-    rows, columns = (
-        slice(a.start + b.start, a.start + b.stop) for a, b in zip(tile.window, box, strict=True)
-    )
-    return latent_keys(draws.seed, draws.plane, firsts, model.manifest.geometry.latents, (rows, columns))
 
 
 def _crop(array: Array, box: Box, full_height: int) -> Array:

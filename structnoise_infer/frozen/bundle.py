@@ -33,7 +33,7 @@ CHECKSUM = "manifest.sha256"
 MAX_BYTES, _PIECE = 2**30, 2**20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Bundle:
     """`files` holds every file that the manifest lists. `source` names the model in messages.
 

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 from structnoise_infer.arrays import Float32
 from structnoise_infer.errors import ModelError
+from structnoise_infer.frozen import format1
 from structnoise_infer.frozen.error_field import ErrorField
 
 FORMAT_VERSION = 2
@@ -20,6 +21,10 @@ Pixels = Annotated[int, Meta(ge=0, le=4096)]
 FileName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z")]
 Lines = Literal["rows", "columns"]
 NoiseSource = Literal["darks", "repeats", "rows", "columns", "residual", "photons", "pairs", "simulation"]
+Kind = Literal["detector", "banded", "general", "wiener", "pairs", "kspace"]
+"""A `detector` model was trained for one detector; a `banded` one too, but from a general model, whose
+filters split its input. A `general` model adapts to each file; `wiener` is that of format 1. `pairs` models
+have no posterior, and a `kspace` one completes undersampled planes."""
 
 
 class Normalisation(Struct, frozen=True, omit_defaults=True):
@@ -75,6 +80,15 @@ class Geometry(Struct, frozen=True):
     pixel_bytes: Annotated[int, Meta(ge=1, le=2**14)] = 192
 
 
+class Inputs(Struct, frozen=True):
+    """What the encoder takes: at most `batch` windows a run, each of so many `planes` and `channels`."""
+
+    planes: int = 1
+    channels: int = 1
+    batch: Annotated[int, Meta(ge=1)] = 1
+    precision: str = "float32"
+
+
 class Blend(Struct, frozen=True, omit_defaults=True):
     """How the ladder's samples and the one-pass estimate make a result: see `moments`.
 
@@ -125,9 +139,11 @@ class Training(Struct, frozen=True):
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
-    """A model with no posterior has no `blend`. One with a `kspace_decay` completes undersampled planes."""
+    """Only models with a posterior have a `blend`, and only the kind "kspace" has a `kspace_decay`."""
 
     format_version: int = FORMAT_VERSION
+    kind: Kind
+    inputs: Inputs
     created_with: dict[str, str]
     normalisation: Normalisation
     geometry: Geometry
@@ -141,12 +157,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     @property
     def general(self) -> bool:
         """Whether each file's own normalisation takes the place of this one."""
-        return self.training.noise_source == "simulation"
-
-    @property
-    def subtracts(self) -> bool:
-        """Whether it predicts the noise and subtracts it, unlike a general model of format 1."""
-        return self.general and self.format_version >= 2
+        return self.kind in ("general", "wiener")
 
     def detector_facts(self, pattern_shape: Sequence[int] | None) -> dict[str, str]:
         """What the model expects of its input, in words. A general model expects nothing."""
@@ -179,6 +190,17 @@ def decode(text: bytes, source: str) -> Manifest:
                 f"{source}: the model has format {version}, and this structnoise reads up to "
                 f"{FORMAT_VERSION}. Upgrade structnoise."
             )
-        return msgspec.json.decode(text, type=Manifest)
+        fields = msgspec.json.decode(text)
+        manifest = msgspec.convert(format1.upgrade(fields) if version == 1 else fields, Manifest)
+        if (manifest.blend is None) != (manifest.kind in ("pairs", "kspace")) or (
+            (manifest.kspace_decay is None) == (manifest.kind == "kspace")
+        ):
+            raise msgspec.DecodeError(f"its fields are not those of the kind {manifest.kind}")
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise ModelError(f"{source}: manifest.json is damaged ({error}). Copy the model again.") from error
+    if (inputs := manifest.inputs) != Inputs(batch=inputs.batch):
+        raise ModelError(
+            f"{source}: the model takes {inputs.planes} planes of {inputs.channels} channels in "
+            f"{inputs.precision}, which this structnoise cannot give it. Upgrade structnoise."
+        )
+    return manifest

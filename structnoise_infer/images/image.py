@@ -62,6 +62,11 @@ class Image:
     _fingerprints: Fingerprints = field(repr=False)
 
     @property
+    def label(self) -> str:
+        """Its name in messages."""
+        return str(self.path or "array") + (f", series {self.series}" if self.series else "")
+
+    @property
     def channels(self) -> int:
         return self.shape[self.axes.index("C")] if "C" in self.axes else 1
 
@@ -113,12 +118,26 @@ class Image:
         with np.errstate(over="ignore", invalid="ignore"):
             return np.array(window, np.float32, order="C")
 
-    def restore_order(self, result: Array) -> Array:
-        """`result`, of shape (..., *self.shape), with the image's axes back in the source's order."""
-        extra = result.ndim - len(self.shape)
-        if extra < 0 or result.shape[extra:] != self.shape:
-            raise ValueError(f"a result of shape {result.shape} does not end in {self.shape}")
+    @property
+    def source_shape(self) -> tuple[int, ...]:
+        return self._stored.pixels.shape
+
+    @property
+    def source_dimensions(self) -> tuple[tuple[int, ...], ...]:
+        """The source's dimensions behind each axis."""
+        return self._dimensions
+
+    def restore_order(self, result: Array, shape: tuple[int, ...] | None = None) -> Array:
+        """`result`, which ends in the image's shape or a region's `shape`, in the source's axis order."""
+        shape = shape or self.shape
+        extra = result.ndim - len(shape)
+        if extra < 0 or result.shape[extra:] != shape:
+            raise ValueError(f"a result of shape {result.shape} does not end in {shape}")
         order = [dimension for dimensions in self._dimensions for dimension in dimensions]
-        lengths = [self._stored.pixels.shape[dimension] for dimension in order]
+        lengths = [
+            length if len(dimensions) == 1 else self.source_shape[dimension]
+            for length, dimensions in zip(shape, self._dimensions, strict=True)
+            for dimension in dimensions
+        ]
         unmerged = result.reshape(*result.shape[:extra], *lengths)
         return unmerged.transpose(*range(extra), *(extra + np.argsort(order)))

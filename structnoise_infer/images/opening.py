@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from structnoise_infer.arrays import Array
 from structnoise_infer.images.access import Access
 from structnoise_infer.images.arranging import arrange
 from structnoise_infer.images.formats import read_file
@@ -14,7 +16,7 @@ from structnoise_infer.images.guard import RefusalError, guarded, without_warnin
 from structnoise_infer.images.image import Image
 from structnoise_infer.images.request import Request
 from structnoise_infer.images.stack import read_stack
-from structnoise_infer.images.stored import Stored, plane_letters
+from structnoise_infer.images.stored import Box, Pixels, Stored, plane_letters
 
 
 def open_images(
@@ -38,15 +40,28 @@ def _opened(request: Request) -> Iterator[list[Image]]:
         yield images
 
 
-def from_array(array: ArrayLike, *, axes: str | None = None) -> Image:
+def from_array(array: ArrayLike, *, axes: str | None = None, lazy: bool = False) -> Image:
     """An Image over `array`, which is neither copied nor changed. Masked pixels read as NaN.
 
     Without `axes`, 2 to 5 dimensions are YX, ZYX, TZYX and TCZYX, and a last axis of 3 or 4 after
-    two longer ones is colour.
+    two longer ones is colour. With `lazy`, a dask or zarr array is read only where the image is.
     """
     with guarded(None):
-        masked = isinstance(array, np.ma.MaskedArray) and array.dtype.kind in "buif"
-        pixels = np.ma.filled(np.ma.asarray(array, np.float32), np.nan) if masked else np.asarray(array)
-        if pixels.ndim > 5:
+        pixels: Pixels
+        if isinstance(array, np.ma.MaskedArray) and array.dtype.kind in "buif":
+            pixels = np.ma.filled(np.ma.asarray(array, np.float32), np.nan)
+        elif lazy and isinstance(getattr(array, "dtype", None), np.dtype):
+            pixels = _Lazy(array)
+        else:
+            pixels = np.asarray(array)
+        if len(pixels.shape) > 5:
             raise RefusalError(f"has shape {pixels.shape}; at most five dimensions (TCZYX) are supported")
         return arrange(None, [Stored(pixels, plane_letters(pixels.shape))], axes)[0]
+
+
+class _Lazy:
+    def __init__(self, array: Any) -> None:
+        self._array, self.shape, self.dtype = array, tuple(array.shape), array.dtype
+
+    def __getitem__(self, box: Box, /) -> Array:
+        return np.asarray(self._array[box])

@@ -5,7 +5,7 @@ from math import gcd, prod
 
 import numpy as np
 
-from structnoise_infer.arrays import Float32
+from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.errors import InputError, UsageError
 from structnoise_infer.images.image import Image
 
@@ -74,3 +74,8 @@ def is_flat(raw: Float32) -> bool:
     present = np.sort(raw[np.isfinite(raw)])
     stray = round(0.005 * (present.size - 1))
     return present.size > 1 and bool(present[stray] == present[-1 - stray])
+
+
+def saturated(raw: Float32, saturation: float | None) -> Array:
+    """Where pixels have reached an image's `saturation`."""
+    return np.zeros(raw.shape, bool) if saturation is None else raw >= saturation

@@ -9,7 +9,7 @@ from typing import Unpack
 from structnoise_infer.images.finding import LeftOut
 from structnoise_infer.images.grouping import list_requests
 from structnoise_infer.jobs.files import run_files
-from structnoise_infer.jobs.job import Job, Options, Outcome
+from structnoise_infer.jobs.job import FileOptions, Job, Outcome
 from structnoise_infer.paths import PathLike
 from structnoise_infer.results.names import Names
 
@@ -28,13 +28,13 @@ def denoise_file(
     *,
     workers: int = 1,
     scheduler: str | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[FileOptions],
 ) -> list[Outcome]:
     """Denoise one file or OME-Zarr, or with `stack` a folder or glob. Returns an outcome for each series.
 
     `out` is the result's own name if it ends in .zarr (or .tif, for format="tiff"), and otherwise a
     folder; the default is beside the input. If a series fails, the first error is raised at the end.
-    The work is spread over `workers` processes, or over the Dask cluster at the address `scheduler`.
+    The work is spread over up to `workers` GPUs, or over the Dask cluster at the address `scheduler`.
     """
     path, job = Path(input), Job(workers=workers, scheduler=scheduler, **options)
     requests = list_requests([path], job.reading)[0] if job.stack else [job.reading.request(path)]
@@ -52,7 +52,7 @@ def denoise_batch(
     on_outcome: Callable[[Outcome], None] = lambda outcome: None,
     workers: int = 1,
     scheduler: str | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[FileOptions],
 ) -> Batch:
     """Denoise files, folders and globs. A file's failure is not raised: it is in its outcome."""
     given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs

@@ -1,4 +1,4 @@
-"""Work on several images at once, so that small ones keep a crew busy, and give their outcomes in order."""
+"""Work on several images at once, so that small ones keep the pool busy, and give their outcomes in order."""
 
 import time
 from collections import deque
@@ -9,26 +9,22 @@ from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
 
-from structnoise_infer.errors import MEMORY_ADVICE, DeviceError, StructnoiseError, UsageError, WorkerError
+from structnoise_infer.errors import MEMORY_ADVICE, DeviceError, StructnoiseError, UsageError
 from structnoise_infer.images import Image, Request, open_images
 from structnoise_infer.jobs.changes import other_files, stamp
 from structnoise_infer.jobs.job import Job, Outcome
-from structnoise_infer.jobs.processes import Processes
+from structnoise_infer.jobs.monitor import result_of
+from structnoise_infer.jobs.pool import Pool
 from structnoise_infer.jobs.series import denoise_series
-from structnoise_infer.jobs.streaming import Lane
-from structnoise_infer.jobs.threads import Halt, outcome_of
-from structnoise_infer.jobs.worker import Crew, Worker
 from structnoise_infer.marks import PICTURE
 from structnoise_infer.publishing import reserve
 from structnoise_infer.results.names import Names
 from structnoise_infer.results.preview import preview_path, write_preview
 
-# Each lane holds up to three files open, of the 256 that macOS allows.
-_MAX_LANES = 64
-# A reader may cache all that it decodes, so large images take turns.
+# Each holds up to three files open, of the 256 that macOS allows.
+_MAX_IMAGES = 64
+# A reader may cache all that it decodes, and results wait to be written, so large images take turns.
 _LOCAL_PIXELS, _TASK_PIXELS = 2**25, 2**20
-# With --fast such an image is mostly Python's work, and spare lanes only fight over the interpreter.
-_TINY_PIXELS = 2**15
 
 
 @dataclass
@@ -36,41 +32,29 @@ class _Running:
     """One series. The last of a file holds the `file`, and closes it when it is done."""
 
     pixels: int = 0
-    halt: Halt = field(default_factory=Halt)
     outcome: Future[Outcome] = field(default_factory=Future)
     file: ExitStack = field(default_factory=ExitStack)
 
 
 def run_files(job: Job, requests: Iterable[Request], names: Names) -> Generator[Outcome, None, None]:
-    """An outcome for each series. Only wrong usage and a crew that cannot start are raised.
+    """An outcome for each series. Only wrong usage and a cluster that cannot start are raised.
 
     An input is taken from `requests` once there is room for it. Closing the generator stops all work.
     """
-    with closing(_Lanes(job, _hire(job))) as lanes:
+    with job.open_pool() as pool, closing(_Queue(job, pool)) as queue:
         for request in requests:
-            yield from lanes.add(request, names)
-        yield from lanes.finish()
+            yield from queue.add(request, names)
+        yield from queue.finish()
 
 
-def _hire(job: Job) -> Crew:
-    if job.scheduler is not None:
-        try:
-            from structnoise_infer.jobs.remote.cluster import Cluster
-        except ImportError as error:
-            raise WorkerError(
-                f'--scheduler needs the dask extra: pip install "structnoise[dask]" ({error})'
-            ) from error
-        return Cluster(job, job.scheduler)
-    return Processes(job) if job.workers > 1 else Worker(job.models)
+class _Queue:
+    """Each image has a thread, which hands its tasks to the pool and writes their results."""
 
-
-class _Lanes:
-    def __init__(self, job: Job, crew: Crew) -> None:
-        self._job, self._crew = job, crew
-        self._count = min(crew.width + 1, _MAX_LANES)
-        self._room = _LOCAL_PIXELS if job.models else max(_LOCAL_PIXELS, crew.width * _TASK_PIXELS)
-        self._drivers = ThreadPoolExecutor(self._count, "structnoise-image")
-        self._writers = ThreadPoolExecutor(crew.width, "structnoise-block")
+    def __init__(self, job: Job, pool: Pool) -> None:
+        self._job, self._pool, self._monitor = job, pool, job.monitor.child()
+        self._count = min(pool.width + 1, _MAX_IMAGES)
+        self._room = max(_LOCAL_PIXELS, pool.width * _TASK_PIXELS if job.scheduler else 0)
+        self._threads = ThreadPoolExecutor(self._count, "structnoise-image")
         self._running: deque[_Running] = deque()
         self._opening = ExitStack()
 
@@ -79,7 +63,7 @@ class _Lanes:
         path, start, before = request.path, time.perf_counter(), stamp(request.paths)
         try:
             images = self._opening.enter_context(open_images(request))
-            # Here and not in a lane, so that of two inputs that want one name the first gets it.
+            # Here and not in its thread, so that of two inputs that want one name the first gets it.
             targets = [names.target(path, image.series, len(images)) for image in images]
         except UsageError:
             raise
@@ -91,12 +75,12 @@ class _Lanes:
         others = other_files(request.paths, set().union(*{image.files for image in images}))
         before |= stamp(others)
         for image, target in zip(images, targets, strict=True):
-            running = _Running(prod(image.shape))
+            running = _Running(prod(image.shape) * (2 + self._job.settings.save_samples) // 2)
             if image is images[-1]:
                 running.file = self._opening.pop_all()
             self._running.append(running)
-            running.outcome = self._drivers.submit(
-                self._drive,
+            running.outcome = self._threads.submit(
+                self._denoise,
                 running,
                 path,
                 image,
@@ -112,33 +96,25 @@ class _Lanes:
             yield self._oldest()
 
     def close(self) -> None:
-        for running in self._running:
-            running.halt.set()
-        # First, so that no thread is left waiting for a worker.
-        self._crew.close()
-        self._drivers.shutdown()
-        self._writers.shutdown()
+        self._monitor.stop()
+        self._threads.shutdown()
         for file in (self._opening, *(running.file for running in self._running)):
             file.close()
 
     def _make_room(self) -> Iterator[Outcome]:
         while self._running and (
             self._running[0].outcome.done()
-            or len(self._running) >= self._lanes_for(self._running[-1])
+            or len(self._running) >= self._count
             or sum(running.pixels for running in self._running) >= self._room
         ):
             yield self._oldest()
 
-    def _lanes_for(self, newest: _Running) -> int:
-        tiny = self._job.models and self._job.settings.fast and newest.pixels <= _TINY_PIXELS
-        return min(self._count, self._crew.width - 1) if tiny else self._count
-
     def _oldest(self) -> Outcome:
-        outcome = outcome_of(self._running[0].outcome)
+        outcome = result_of(self._running[0].outcome)
         self._running.popleft().file.close()
         return outcome
 
-    def _drive(
+    def _denoise(
         self,
         running: _Running,
         path: Path,
@@ -148,15 +124,14 @@ class _Lanes:
         start: float,
     ) -> Outcome:
         def progress(label: str, done: float) -> None:
-            running.halt.check()
             if self._running[0] is running:
                 self._job.progress(label, done)
 
-        lane = Lane(self._crew, self._writers, running.halt, progress)
+        monitor = self._monitor.child(progress)
         try:
             if self._job.preview:
                 reserve(preview_path(target), PICTURE)
-            record, new = denoise_series(self._job, lane, image, target, unchanged)
+            record, new = denoise_series(self._job, self._pool, image, target, unchanged, monitor)
             # A picture of the result that was replaced must not pass for this one's.
             wanted = self._job.preview or (new and PICTURE.is_own(preview_path(target)))
             preview = write_preview(image.as_recorded or image, target, record) if wanted else None

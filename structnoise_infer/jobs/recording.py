@@ -2,31 +2,27 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import numpy as np
 from msgspec.structs import replace
 
-from structnoise_infer.engine import runtime
-from structnoise_infer.frozen.bundle import Bundle
 from structnoise_infer.images import Image, fingerprint
 from structnoise_infer.jobs.job import Job
+from structnoise_infer.jobs.monitor import Monitor
+from structnoise_infer.jobs.plan import Plan
+from structnoise_infer.jobs.remote.messages import VERSIONS
 from structnoise_infer.jobs.streaming import Tally
-from structnoise_infer.jobs.tasks import Checked
-from structnoise_infer.jobs.threads import Halt
 from structnoise_infer.paths import printable
 from structnoise_infer.results.record import Channel, Fit, Record, Source
 from structnoise_infer.results.rounding import mean_type
 from structnoise_infer.verdict import Verdict, worst
-from structnoise_infer.version import __version__
 
-VERSIONS = {"structnoise": __version__, "onnxruntime": runtime.VERSION, "numpy": np.__version__}
 _CORNER = slice(256)
 _PENDING = Fit("not checked", "", {})
 
 
-def wanted_record(job: Job, image: Image, halt: Halt) -> Record:
+def wanted_record(job: Job, image: Image, monitor: Monitor) -> Record:
     """All that is known before any work. It hashes the input."""
     bundles, settings = job.bundles_for(image), job.settings
     channels = tuple(
@@ -44,12 +40,12 @@ def wanted_record(job: Job, image: Image, halt: Halt) -> Record:
     return Record(
         container="OME-TIFF" if job.format == "tiff" else f"OME-Zarr {job.zarr_version}",
         versions=dict(VERSIONS),
-        input=_source(job, image, halt),
+        input=_source(job, image, monitor),
         samples=int(settings.draws),
         saved_samples=int(settings.save_samples),
         seed=int(settings.seed),
         origin=(int(settings.origin[0]), int(settings.origin[1])) if settings.origin else None,
-        device=name_devices(job.devices.values()),
+        device=name_devices(job.devices),
         fit=_PENDING.status,
         channels=channels,
         channels_left_out=tuple(index for index in range(image.channels) if index not in bundles),
@@ -61,36 +57,34 @@ def wanted_record(job: Job, image: Image, halt: Halt) -> Record:
     )
 
 
-def final_record(
-    wanted: Record, checked: Checked, bundles: Mapping[int, Bundle], tallies: Sequence[Tally]
-) -> Record:
+def final_record(wanted: Record, plan: Plan, tallies: Sequence[Tally]) -> Record:
     """With the fit check, the pixel counts, and the devices that really ran."""
     channels = tuple(
         replace(
             channel,
-            offset_removed=checked.offset_removed(channel.index, bundles[channel.index]),
-            fit=_fit(checked.verdicts[channel.index]),
-            missing_pixels=tally.missing,
-            outlying_pixels=tally.outlying,
-            copied_pixels=tally.copied,
+            offset_removed=plan.offset_removed(channel.index),
+            fit=_fit(plan.verdicts[channel.index]),
+            missing_pixels=tally.counts.missing,
+            outlying_pixels=tally.counts.outlying,
+            copied_pixels=tally.counts.copied,
             clipped_pixels=tally.clipped,
         )
         for channel, tally in zip(wanted.channels, tallies, strict=True)
     )
     device = name_devices(device for tally in tallies for device in tally.devices)
-    return replace(wanted, device=device, fit=worst(checked.verdicts.values()).status, channels=channels)
+    return replace(wanted, device=device, fit=worst(plan.verdicts.values()).status, channels=channels)
 
 
 def name_devices(devices: Iterable[str]) -> str:
     return ", ".join(sorted(set(devices)))
 
 
-def _source(job: Job, denoised: Image, halt: Halt) -> Source:
+def _source(job: Job, denoised: Image, monitor: Monitor) -> Source:
     image = denoised.as_recorded or denoised
     corner = image.read((0,) * (len(image.shape) - 2), _CORNER, _CORNER)
     return Source(
         path=printable(str(Path(image.path or "").absolute())),
-        sha256=fingerprint(image, halt.check),
+        sha256=fingerprint(image, monitor.check),
         corner_sha256=hashlib.sha256(corner.tobytes()).hexdigest(),
         series=image.series,
         series_name=printable(image.name),

@@ -11,14 +11,17 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from structnoise_infer.cores import Inline
 from structnoise_infer.errors import InputError, MismatchError, OutputError
 from structnoise_infer.images import Image
+from structnoise_infer.jobs.checking import check_fit
 from structnoise_infer.jobs.growth import has_grown, hash_pixels
-from structnoise_infer.jobs.job import Job, label
+from structnoise_infer.jobs.job import Job
+from structnoise_infer.jobs.monitor import Monitor
+from structnoise_infer.jobs.plan import Plan
+from structnoise_infer.jobs.pool import Inline, Pool
+from structnoise_infer.jobs.pyramid import VarianceRatios
 from structnoise_infer.jobs.recording import final_record, wanted_record
-from structnoise_infer.jobs.streaming import Lane, fill_store
-from structnoise_infer.jobs.tasks import Checked, CheckFit, Plan
+from structnoise_infer.jobs.streaming import fill_store
 from structnoise_infer.ownership import claim
 from structnoise_infer.publishing import publish, writing
 from structnoise_infer.results.draft import Draft
@@ -34,46 +37,43 @@ _NOT_IN_OME = ("float16", "int64", "uint64")
 
 
 def denoise_series(
-    job: Job, lane: Lane, image: Image, target: Path, unchanged: Callable[[], bool]
+    job: Job, pool: Pool, image: Image, target: Path, unchanged: Callable[[], bool], monitor: Monitor
 ) -> tuple[Record, bool]:
     """The record of the result at `target`, and whether it was written now.
 
     `unchanged` tells whether the input is still as it was before it was opened.
     """
-    lane.progress(label(image), 0)
+    monitor.report(image.label, 0)
     plan = Plan.of(job, image)
     if job.format == "tiff" and plan.layout.dtype in _NOT_IN_OME:
         raise OutputError(
-            f"{label(image)}: is {plan.layout.dtype}, which an OME-TIFF cannot hold. Leave out --dtype input "
+            f"{image.label}: is {plan.layout.dtype}, which an OME-TIFF cannot hold. Leave out --dtype input "
             "or --format tiff."
         )
     if image.as_recorded and job.darks:
         raise InputError(
-            f"{label(image)}: with these --axes its planes cut across the frames, so dark frames do not show "
+            f"{image.label}: with these --axes its planes cut across the frames, so dark frames do not show "
             "their noise. Leave out --calibration."
         )
     recorded = image.as_recorded or image
     hasher = Inline() if math.prod(image.shape) <= _QUICK_HASH_PIXELS else ThreadPoolExecutor(1)
     with hasher, ExitStack() as stack, writing(target):
-        stack.callback(lane.halt.set)
+        stack.callback(monitor.stop)
         # Only a comparison with earlier work waits for the input's hash.
-        wanted = hasher.submit(wanted_record, job, image, lane.halt)
-        grown = cache(lambda old: has_grown(old, wanted.result().input, recorded, lane.halt.check))
+        wanted = hasher.submit(wanted_record, job, image, monitor)
+        grown = cache(lambda old: has_grown(old, wanted.result().input, recorded, monitor.check))
         look = partial(_finished, job, target, wanted, grown)
         if finished := look():
             return finished, False
-        draft = Draft(target, hasher.submit(lambda: _key(job, wanted.result())), lane.halt.check)
-        with draft.locked(lambda: lane.progress(f"{target}: waiting for another process that writes it", 0)):
+        draft = Draft(target, hasher.submit(lambda: _key(job, wanted.result())), monitor.check)
+        with draft.locked(lambda: monitor.report(f"{target}: waiting for another process that writes it", 0)):
             if finished := look():
                 return finished, False
-            with lane.crew.running(
-                CheckFit(plan, job.allow_mismatch, job.darks), image, lane.halt
-            ) as checked:
-                lane.halt.check()
+            plan = check_fit(pool, job, plan, image, monitor)
             try:
-                record = _write(job, lane, image, draft, checked, wanted)
+                record = _write(job, pool, plan, image, draft, wanted, monitor)
                 if not unchanged():
-                    raise InputError(f"{label(image)}: changed while it was read. Wait until it is written.")
+                    raise InputError(f"{image.label}: changed while it was read. Wait until it is written.")
                 # Hours may have passed, so look again at what would be replaced.
                 look()
                 store = draft.turned if image.as_recorded else draft.store
@@ -123,26 +123,29 @@ def _finished(
 
 
 def _write(
-    job: Job, lane: Lane, image: Image, draft: Draft, checked: Checked, wanted: Future[Record]
+    job: Job, pool: Pool, plan: Plan, image: Image, draft: Draft, wanted: Future[Record], monitor: Monitor
 ) -> Record:
     """Complete the draft, and return its record."""
-    plan, layout = checked.plan, checked.plan.layout
-    store = Store(draft.store, layout, job.zarr_version, lane.halt.check)
+    layout = plan.layout
     done = draft.resume()
     turned = turned_layout(layout, image.swapped_axis) if image.as_recorded else None
     needed = layout.nbytes - draft.saved_bytes + (turned.nbytes if turned else 0)
     needed += tiff_bytes(turned or layout) if job.format == "tiff" else 0
     _check_space(draft.store.parent, needed, image)
 
-    tallies = fill_store(lane, image, plan, store, draft, done, checked.ready)
+    scaled = layout.variance and len((turned or layout).levels) > 1
+    tasks = [VarianceRatios(plan, channel, bool(turned)) for channel in plan.manifests if scaled]
+    ratios = list(pool.map(tasks, image, monitor))
+    store = Store(draft.store, layout, job.zarr_version, monitor.check, ratios)
+    tallies = fill_store(pool, plan, image, store, draft, done, monitor)
     draft.flush()
-    record = final_record(wanted.result(), checked, job.bundles_for(image), tallies)
+    record = final_record(wanted.result(), plan, tallies)
     if turned and image.as_recorded:
-        computed, store = store, Store(draft.turned, turned, job.zarr_version, lane.halt.check)
+        computed, store = store, Store(draft.turned, turned, job.zarr_version, monitor.check, ratios)
         turn(computed, store, image.swapped_axis)
         image = image.as_recorded
     if job.replace_grown:
-        digest = hash_pixels(image, record.input, lane.halt.check)
+        digest = hash_pixels(image, record.input, monitor.check)
         record = replace(record, input=replace(record.input, pixels_sha256=digest))
     if job.format == "tiff":
         write_tiff(draft.tiff, store, image, record)
@@ -158,6 +161,6 @@ def _check_space(folder: Path, needed: int, image: Image) -> None:
     free = shutil.disk_usage(folder).free
     if needed > free:
         raise OutputError(
-            f"{folder}: has {free / 1e6:,.1f} MB free, and the result of {label(image)} needs up to "
+            f"{folder}: has {free / 1e6:,.1f} MB free, and the result of {image.label} needs up to "
             f"{needed / 1e6:,.1f} MB. Free some space, or choose another place with --out."
         )

@@ -1,192 +1,157 @@
-"""The work that needs a model: the fit check of an image, and its blocks."""
+"""Denoising as tasks for a pool, and the stream of their results that arrays and files are filled from."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field, replace
-from functools import partial
+import hashlib
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
 from math import prod
+from typing import TypeVar
 
 import numpy as np
 
-from structnoise_infer.adaptive.adapting import adapt
-from structnoise_infer.adaptive.calibration import Calibration
 from structnoise_infer.arrays import Float32
-from structnoise_infer.checks import Verdict, check_scan
-from structnoise_infer.checks.scan import MAX_PIXELS
-from structnoise_infer.engine.adaptation import Adaptation
-from structnoise_infer.engine.model import Model
-from structnoise_infer.engine.planes import denoise_plane, pixel_bytes
+from structnoise_infer.engine.denoising import Counts, Piece, Window, denoise_windows
+from structnoise_infer.engine.resources import Resources
+from structnoise_infer.engine.runtime import DeviceMemoryError
 from structnoise_infer.errors import MismatchError
-from structnoise_infer.frozen.bundle import Bundle
 from structnoise_infer.images import Image
-from structnoise_infer.images.windows import SIDE
-from structnoise_infer.jobs.job import Job, label
-from structnoise_infer.jobs.remembering import Remembering
-from structnoise_infer.jobs.threads import Halt
-from structnoise_infer.jobs.worker import NETWORK_BYTES, Crew, Worker
-from structnoise_infer.results.layout import Block, Layout
-from structnoise_infer.results.rounding import mean_type
-from structnoise_infer.settings import Settings
-from structnoise_infer.tiling import Box, extent, surround, within
+from structnoise_infer.jobs import pool as pools
+from structnoise_infer.jobs.monitor import Monitor
+from structnoise_infer.jobs.plan import Plan
+from structnoise_infer.jobs.pool import Models, Pool
+from structnoise_infer.results.layout import Block
+from structnoise_infer.settings import MIN_TILE
+from structnoise_infer.tiling import Tile, extent, grown, tiles, within
 
-# For each pixel of the fit check's sample.
-_CHECK_BYTES = 100
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What every task of one image needs. `channels` are the input's, in the result's order.
-
-    The fit check finds the `adaptations`, for the channels that a general model serves.
-    """
-
-    layout: Layout
-    channels: tuple[int, ...]
-    settings: Settings
-    adaptations: Mapping[int, Adaptation] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, job: Job, image: Image) -> "Plan":
-        channels = tuple(job.bundles_for(image))
-        shape = (len(channels) if a == "C" else n for a, n in zip(image.axes, image.shape, strict=True))
-        return cls(
-            Layout(
-                image.axes,
-                tuple(shape),
-                job.settings.save_samples,
-                job.has_variance,
-                mean_type(image, job.settings),
-            ),
-            channels,
-            job.settings,
-        )
-
-    def channel(self, block: Block) -> int:
-        return self.channels[self.layout.channel(block.planes[0])]
+T = TypeVar("T")
+# Small planes share a task up to so many pixels, as long as a block still gives a few tasks.
+_CPU_TASK_PIXELS, _GPU_TASK_PIXELS, _FEW_TASKS = 2**17, 2**21, 8
+# A smaller window gains nothing from more than one core.
+_WIDE_WINDOW = 2**18
+# A GPU tunes itself for each shape. Padding would change the pixels at an edge, so windows grow inwards.
+_GPU_SIDES = 256
+_SALT_SIDE = 48
 
 
 @dataclass(frozen=True, eq=False)
-class Computed:
-    """A block as (images, planes, rows, columns), with its counts of pixels that were not denoised."""
+class Part:
+    """The result for `block`, as (images, planes, rows, columns): the mean, the variance, then samples."""
 
+    block: Block
     values: Float32
-    missing: int
-    outlying: int
-    copied: int
+    counts: Counts
     device: str
 
 
 @dataclass(frozen=True)
-class Compute:
-    """Denoise one block."""
+class Denoise:
+    """One tile in some planes of one channel, with the `samples` that have these numbers."""
 
     plan: Plan
-    block: Block
+    planes: tuple[tuple[int, ...], ...]
+    tile: Tile
+    samples: range
+
+    @property
+    def channel(self) -> int:
+        return self.plan.channel(self.planes[0])
 
     @property
     def nbytes(self) -> int:
-        # The values, and a copy on its way to a pipe or a file.
-        return 2 * 4 * len(self.plan.layout.images) * self.block.pixels
+        return self.plan.nbytes(self.channel, self.tile, len(self.planes), bool(self.samples))
 
-    def run(self, worker: Worker, image: Image, halt: Halt) -> Computed:
-        channel = self.plan.channel(self.block)
-        model = worker.model(channel)
-        if adaptation := self.plan.adaptations.get(channel):
-            model = model.adapted(adaptation)
-        return self.run_with(model, worker, image, halt)
+    def run(self, models: Models, image: Image, resources: Resources) -> Part:
+        moments, core = 1 + self.plan.layout.variance, self.tile.core
+        values = np.empty((moments + len(self.samples), len(self.planes), *extent(core)), np.float32)
 
-    def run_with(self, model: Model, worker: Worker, image: Image, halt: Halt) -> Computed:
-        layout, settings, block = self.plan.layout, self.plan.settings, self.block
-        values = np.empty((len(layout.images), len(block.planes), *extent(block.box)), np.float32)
-        boxes, geometry = list(layout.squares(block.box, settings.tile)), model.manifest.geometry
-        window = surround(boxes[0], image.shape, geometry.halo, geometry.stride).window
-        nbytes = pixel_bytes(model, settings) * prod(extent(window))
-        nbytes += 4 * 4 * len(layout.images) * prod(extent(boxes[0]))
-        alone = model.workers > max(1, NETWORK_BYTES // nbytes)
+        def keep(depth: int, tile: Tile, piece: Piece) -> Counts:
+            for n, plane in enumerate((piece.mean, piece.variance)[:moments]):
+                values[n, depth, *within(tile.core, core)] = plane
+            for group in piece.samples(self.samples) if self.samples else ():
+                first = moments + group.numbers.start - self.samples.start
+                values[first : first + len(group.numbers), depth, *within(group.box, core)] = group.values
+            return piece.counts
 
-        def denoise(depth: int, box: Box) -> tuple[int, int, int]:
-            places = zip(image.axes, block.planes[depth], strict=False)
-            index = tuple(self.plan.channel(block) if axis == "C" else at for axis, at in places)
-            missing = outlying = copied = 0
-            for piece in denoise_plane(model, image, index, settings, box, alone=alone, poll=halt.check):
-                target = values[:, depth, *within(piece.box, block.box)]
-                target[0] = piece.estimate.mean
-                if piece.estimate.variance is not None:
-                    target[1] = piece.estimate.variance
-                if piece.estimate.samples is not None:
-                    target[2:] = piece.estimate.samples
-                missing, outlying = missing + piece.missing, outlying + piece.outlying
-                copied += piece.copied
-            return missing, outlying, copied
+        counts = sum(self.each_piece(keep, models, image, resources), Counts())
+        return Part(Block(self.planes, core), values, counts, models(self.channel).device)
 
-        steps = [partial(denoise, depth, box) for depth in range(len(block.planes)) for box in boxes]
-        counts = worker.spread(steps, nbytes)
-        missing, outlying, copied = map(sum, zip(*counts, strict=True))
-        return Computed(values, missing, outlying, copied, model.device)
+    def each_piece(
+        self, use: Callable[[int, Tile, Piece], T], models: Models, image: Image, resources: Resources
+    ) -> list[T]:
+        """Call `use` with each plane's place in `planes`, a tile and its result. A full device gets less."""
+        model, tile, settings = self.plan.model(models, self.channel), self.tile, self.plan.settings
+        if model.device != "cpu":
+            tile = grown(tile, image.shape, _GPU_SIDES, model.manifest.geometry.stride)
+        pattern = model.pattern_for(image.shape, settings.origin)
+        salted = bool(self.samples) or bool(model.manifest.blend and model.manifest.blend.plain)
+        windows = [
+            Window(
+                image.read(index, *tile.window),
+                tile,
+                int(np.ravel_multi_index(index, image.shape[:-2])) if index else 0,
+                _salt(image, index) if salted else 0,
+                image.saturation,
+                pattern,
+            )
+            for index in map(self.plan.source, self.planes)
+        ]
+        threads = self._threads(resources.threads) if model.device == "cpu" else 1
+        try:
+            pieces = denoise_windows(model, windows, settings, replace(resources, threads=threads))
+            return [use(depth, tile, piece) for depth, piece in enumerate(pieces)]
+        except MismatchError as error:
+            raise MismatchError(f"{image.label}: {error}") from error
+        except DeviceMemoryError:
+            side = max(extent(tile.core)) // (2 if len(self.planes) == 1 else 1)
+            if (side < MIN_TILE or model.manifest.kind == "kspace") and len(self.planes) == 1:
+                raise
+
+        def smaller(depth: int, tile: Tile) -> list[T]:
+            task = replace(self, planes=self.planes[depth : depth + 1], tile=tile)
+            return task.each_piece(lambda _, *found: use(depth, *found), models, image, resources)
+
+        cut = [
+            self.plan.tile_around(self.channel, one.core) for one in tiles(tile.core, image.shape, side, 0, 1)
+        ]
+        cut = cut if len(self.planes) == 1 else [self.tile]
+        return [found for depth in range(len(self.planes)) for one in cut for found in smaller(depth, one)]
+
+    def _threads(self, cores: int) -> int:
+        """A core for each window is the most efficient, unless memory or the image holds too few windows."""
+        window = prod(extent(self.tile.window))
+        at_once = min(pools.BUDGET_BYTES // self.nbytes, 2 * prod(self.plan.layout.shape) // window - 1)
+        return cores if window >= _WIDE_WINDOW and at_once < cores else 1
 
 
-def computing(
-    crew: Crew, task: Compute, ready: Computed | None, image: Image, halt: Halt
-) -> AbstractContextManager[Computed]:
-    """Run `task`, unless the fit check has its result `ready`."""
-    return nullcontext(ready) if ready else crew.running(task, image, halt)
+def denoise_blocks(
+    pool: Pool,
+    plan: Plan,
+    image: Image,
+    blocks: Iterable[Block],
+    monitor: Monitor,
+    samples: range | None = None,
+) -> Generator[Part, None, None]:
+    """Parts that cover each of `blocks` in turn. By default they hold the samples that the settings save."""
+    numbers = range(plan.settings.save_samples) if samples is None else samples
+    with closing(pool.map(_tasks(plan, blocks, numbers), image, monitor)) as parts:
+        # Each plane passes here once and in order, so a stage that merges neighbouring planes belongs here.
+        yield from parts
 
 
-@dataclass(frozen=True)
-class Checked:
-    """Each channel's verdict, and by their numbers the blocks that the check has computed on its way."""
-
-    plan: Plan
-    verdicts: Mapping[int, Verdict]
-    ready: Mapping[int, Computed]
-
-    def offset_removed(self, channel: int, bundle: Bundle) -> float:
-        return (self.plan.adaptations.get(channel) or bundle.manifest).normalisation.removed
+def _tasks(plan: Plan, blocks: Iterable[Block], samples: range) -> Iterator[Denoise]:
+    most = _GPU_TASK_PIXELS if plan.on_gpu else _CPU_TASK_PIXELS
+    for block in blocks:
+        for tile in plan.tiles(plan.channel(block.planes[0]), block.box):
+            shared = len(block.planes) // (2 if plan.on_gpu else _FEW_TASKS)
+            depth = max(1, min(most // prod(extent(tile.window)), shared))
+            for start in range(0, len(block.planes), depth):
+                yield Denoise(plan, block.planes[start : start + depth], tile, samples)
 
 
-@dataclass(frozen=True)
-class CheckFit:
-    """Check each channel against its model. Raises if one fails, unless that is allowed."""
-
-    plan: Plan
-    allow_mismatch: bool
-    calibration: Calibration | None
-
-    @property
-    def nbytes(self) -> int:
-        return _CHECK_BYTES * min(4 * MAX_PIXELS, prod(self.plan.layout.shape))
-
-    def run(self, worker: Worker, image: Image, halt: Halt) -> Checked:
-        verdicts, adaptations = {}, {}
-        ready: dict[int, Computed] = {}
-        for index in self.plan.channels:
-            where = label(image) + (f", channel {index}" if image.channels > 1 else "")
-            model, settings, darks = worker.model(index), self.plan.settings, self.calibration
-            try:
-                if model.needs_adapting:
-                    chosen = darks.for_channel(index, image, len(self.plan.channels)) if darks else None
-                    adaptations[index] = adapt(model, image, index, settings, chosen)
-                else:
-                    model.pattern_for(image.shape, settings.origin)
-            except MismatchError as error:
-                raise MismatchError(f"{where}: {error}") from error
-            if model.needs_adapting:
-                verdict = adaptations[index].verdict
-            else:
-                verdict = self._compare(worker, image, index, ready, halt)
-            if verdict.status == "failed" and not self.allow_mismatch:
-                raise MismatchError(f"{where}: {verdict.message} --allow-mismatch gives a marked result.")
-            verdicts[index] = verdict
-        return Checked(replace(self.plan, adaptations=adaptations), verdicts, ready)
-
-    def _compare(
-        self, worker: Worker, image: Image, index: int, ready: dict[int, Computed], halt: Halt
-    ) -> Verdict:
-        layout, settings, model = self.plan.layout, self.plan.settings, Remembering(worker.model(index))
-        # The check would encode every plane of such an image whole, which is all that --fast does.
-        if settings.fast and max(layout.shape[-2:]) <= SIDE and prod(layout.shape) <= MAX_PIXELS:
-            for number, block in enumerate(layout.blocks(settings.tile)):
-                if self.plan.channel(block) == index:
-                    ready[number] = Compute(self.plan, block).run_with(model, worker, image, halt)
-        model.start_recalling()
-        return check_scan(model, image, channel=index if "C" in image.axes else None, origin=settings.origin)
+def _salt(image: Image, index: tuple[int, ...]) -> int:
+    """A hash of a few parts of the plane, so that the samples of two files are independent."""
+    digest = hashlib.blake2b(digest_size=8)
+    for place in (0.2, 0.5, 0.8):
+        starts = (int(place * max(0, length - _SALT_SIDE)) for length in image.shape[-2:])
+        digest.update(image.read(index, *(slice(at, at + _SALT_SIDE) for at in starts)).tobytes())
+    return int.from_bytes(digest.digest())

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Unpack
 
-from structnoise_infer.errors import InputError, UsageError
+from structnoise_infer.errors import CancelledError, InputError, UsageError
 from structnoise_infer.images import Request, open_images
 from structnoise_infer.images.finding import SUBFOLDER, Headers, LeftOut, Listing, list_entries
 from structnoise_infer.images.formats import is_zarr
@@ -22,7 +22,7 @@ from structnoise_infer.images.guard import guarded
 from structnoise_infer.jobs.batch import optional_path
 from structnoise_infer.jobs.changes import Stamp, other_files, size_and_time, stamp
 from structnoise_infer.jobs.files import run_files
-from structnoise_infer.jobs.job import Job, Options, Outcome
+from structnoise_infer.jobs.job import FileOptions, Job, Outcome
 from structnoise_infer.paths import PathLike
 from structnoise_infer.results.names import Names, names_result
 
@@ -38,7 +38,7 @@ def watch(
     settle: float = 10.0,
     interval: float = 2.0,
     stop: threading.Event | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[FileOptions],
 ) -> None:
     """Denoise each image in `folder` once it has not changed for `settle` seconds, until `stop` is set.
 
@@ -51,6 +51,8 @@ def watch(
     watcher = Watcher(Path(folder), optional_path(out), Job(replace_grown=True, **options), settle)
     stop = stop or threading.Event()
     while not stop.is_set():
+        if (cancel := options.get("cancel")) and cancel.is_set():
+            raise CancelledError("the work was cancelled.")
         with closing(watcher.poll()) as outcomes:
             for outcome in outcomes:
                 on_outcome(outcome)

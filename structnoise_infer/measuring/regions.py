@@ -1,8 +1,9 @@
 """The mean of each label in each plane, with its error bar."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, islice, product, tee
 from typing import Unpack
 
 import numpy as np
@@ -10,10 +11,15 @@ import numpy as np
 from structnoise_infer.arrays import Array
 from structnoise_infer.errors import InputError, UsageError
 from structnoise_infer.images import Image
-from structnoise_infer.jobs.job import Job, Options, label
+from structnoise_infer.images.request import Reading
+from structnoise_infer.jobs.checking import check_fit
+from structnoise_infer.jobs.job import InputOptions, Job
+from structnoise_infer.jobs.plan import Plan
+from structnoise_infer.jobs.pool import Pool
 from structnoise_infer.measuring.intervals import quantile_interval, student_interval
 from structnoise_infer.measuring.labels import Labels
-from structnoise_infer.measuring.posterior import LEAST_FOR_QUANTILES, Posterior, Source, opened, sampling_job
+from structnoise_infer.measuring.posterior import LEAST_FOR_QUANTILES, Source, opened, sampling_job
+from structnoise_infer.measuring.sums import LabelSums, label_tasks
 from structnoise_infer.tiling import Box, tiles, whole
 from structnoise_infer.verdict import worst
 
@@ -56,7 +62,7 @@ def measure(
     *,
     background: int | None = None,
     ratio: tuple[int, int] | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[InputOptions],
 ) -> list[Measurement]:
     """Measure each label of `labels` in each plane of `scan`. Both are files or arrays.
 
@@ -72,7 +78,7 @@ def measurements(
     *,
     background: int | None = None,
     ratio: tuple[int, int] | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[InputOptions],
 ) -> Iterator[Measurement]:
     """The rows of `measure`, as each plane is done."""
     if ratio:
@@ -80,15 +86,20 @@ def measurements(
         if ratio[0] == ratio[1] or (chosen is not None and set(chosen) - set(ratio)):
             raise UsageError("--ratio takes two different channels, and --channel can name only those.")
         options["channels"] = dict.fromkeys(ratio) | (dict(chosen) if isinstance(chosen, dict) else {})
-    job = sampling_job(LEAST_FOR_QUANTILES if ratio else _LEAST_SAMPLES, dict(options))
-    with opened(scan, job.axes) as images, opened(labels, None) as drawn:
+    job = sampling_job(LEAST_FOR_QUANTILES if ratio else _LEAST_SAMPLES, options)
+    with opened(scan, job.reading) as images, opened(labels, Reading()) as drawn, job.open_pool() as pool:
+        if images[0].as_recorded:
+            raise UsageError(
+                f"{images[0].label}: with these --axes its planes cut across the frames that labels are "
+                "drawn on. Leave out --axes."
+            )
         if len(drawn) not in (1, len(images)):
-            raise InputError(f"{label(drawn[0])}: holds {len(drawn)} series, and the scan {len(images)}.")
+            raise InputError(f"{drawn[0].label}: holds {len(drawn)} series, and the scan {len(images)}.")
         matched = [Labels.for_scan(drawn[n % len(drawn)], image) for n, image in enumerate(images)]
         for image, regions in zip(images, matched, strict=True):
             _check_labels(image, regions, background)
         for image, regions in zip(images, matched, strict=True):
-            yield from _series(job, image, regions, background, ratio, len(images) > 1)
+            yield from _series(job, pool, image, regions, background, ratio, len(images) > 1)
 
 
 def _check_labels(image: Image, labels: Labels, background: int | None) -> None:
@@ -107,58 +118,54 @@ def _check_labels(image: Image, labels: Labels, background: int | None) -> None:
 
 def _series(
     job: Job,
+    pool: Pool,
     image: Image,
     labels: Labels,
     background: int | None,
     ratio: tuple[int, int] | None,
     several: bool,
 ) -> Iterator[Measurement]:
-    posterior = Posterior.of(job, image)
-    wanted = ratio[:1] if ratio else posterior.models
-    indices = [index for index in np.ndindex(image.shape[:-2]) if posterior.channel(index) in wanted]
-    for number, index in enumerate(indices):
-        job.progress(label(image), number / len(indices))
-        place: dict[str, int] = dict(zip(image.axes, index, strict=False))
-        means, channels = _means(posterior, labels, index, background), ratio or [posterior.channel(index)]
-        if ratio:
-            divisor = _means(posterior, labels, tuple((place | {"C": ratio[1]}).values()), background)
-            both, ours, theirs = np.intersect1d(means.labels, divisor.labels, return_indices=True)
-            with np.errstate(divide="ignore", invalid="ignore"):
-                means = _Means(both, means.pixels[ours], means.values[:, ours] / divisor.values[:, theirs])
-            del place["C"]
-        mean, samples = means.values[0], means.values[1:]
-        figures = quantile_interval(samples) if ratio else student_interval(mean, samples)
-        fit = worst([posterior.verdicts[channel] for channel in channels]).status
-        where = image.series if several else None, place.get("T"), place.get("C"), place.get("Z")
-        for name, pixels, value, sd, low, high in zip(
-            *(one.tolist() for one in (means.labels, means.pixels, mean, *figures)), strict=True
-        ):
-            yield Measurement(name, *where, pixels, value, sd, low, high, fit)
+    plan = check_fit(pool, job, Plan.of(job, image), image, job.monitor)
+    planes = list(np.ndindex(plan.layout.shape[:-2]))
+    if ratio:
+        # Each dividend is followed by its divisor.
+        axis, order = image.axes.index("C"), [list(plan.manifests).index(one) for one in ratio]
+        planes = [(*one[:axis], c, *one[axis + 1 :]) for one in planes if not one[axis] for c in order]
+    tasks, ahead = tee(label_tasks(plan, labels, plane, 0 if background == 0 else 1) for plane in planes)
+    with closing(pool.map(chain.from_iterable(ahead), image, job.monitor)) as results:
+        found = (_means(plan, chain(*islice(results, len(one))), background) for one in tasks)
+        for number in range(0, len(planes), 2 if ratio else 1):
+            job.monitor.report(image.label, number / len(planes))
+            place: dict[str, int] = dict(zip(image.axes, plan.source(planes[number]), strict=False))
+            means, channels = next(found), ratio or [plan.channel(planes[number])]
+            if ratio:
+                means = _divided(means, next(found))
+                del place["C"]
+            mean, samples = means.values[0], means.values[1:]
+            figures = quantile_interval(samples) if ratio else student_interval(mean, samples)
+            fit = worst([plan.verdicts[channel] for channel in channels]).status
+            where = image.series if several else None, place.get("T"), place.get("C"), place.get("Z")
+            for name, pixels, value, sd, low, high in zip(
+                *(one.tolist() for one in (means.labels, means.pixels, mean, *figures)), strict=True
+            ):
+                yield Measurement(name, *where, pixels, value, sd, low, high, fit)
 
 
-def _means(posterior: Posterior, labels: Labels, index: tuple[int, ...], background: int | None) -> _Means:
-    count, lowest = posterior.settings.draws, 0 if background == 0 else 1
-    names, sums = [np.empty(0, np.int32)], [np.empty((count + 2, 0))]
-    for block in _blocks(posterior.image):
-        if not (labelled := labels.read(index, block) >= lowest).any():
-            continue
-        rows, columns = (span.start + np.flatnonzero(labelled.any(1 - n)) for n, span in enumerate(block))
-        box = slice(int(rows[0]), int(rows[-1]) + 1), slice(int(columns[0]), int(columns[-1]) + 1)
-        for piece in posterior.pieces(index, box, range(count)):
-            assert piece.estimate.samples is not None
-            under = labels.read(index, piece.box).ravel()
-            present, at = np.unique(under[inside := np.flatnonzero(under >= lowest)], return_inverse=True)
-            finite = np.isfinite(piece.estimate.mean.ravel()[inside])
-            inside, at = inside[finite], at[finite]
-            planes = (np.ones(under.size, np.float32), piece.estimate.mean, *piece.estimate.samples)
-            names.append(present)
-            sums.append(np.array([np.bincount(at, one.ravel()[inside], len(present)) for one in planes]))
-    found, at = np.unique(np.concatenate(names), return_inverse=True)
-    pixels, *totals = (np.bincount(at, row, len(found)) for row in np.concatenate(sums, axis=1))
+def _means(plan: Plan, tiles: Iterable[LabelSums], background: int | None) -> _Means:
+    nothing = LabelSums(np.empty(0, np.int32), np.empty((plan.settings.draws + 2, 0)))
+    names, sums = (np.concatenate(column, -1) for column in zip(nothing, *tiles, strict=True))
+    found, at = np.unique(names, return_inverse=True)
+    pixels, *totals = (np.bincount(at, row, len(found)) for row in sums)
     values = np.array(totals) / np.where(pixels, pixels, np.nan)
     if background is not None and background in found:
         values -= values[:, found == background]
     return _Means(found[kept := found != background], pixels[kept].astype(int), values[:, kept])
+
+
+def _divided(means: _Means, divisor: _Means) -> _Means:
+    both, ours, theirs = np.intersect1d(means.labels, divisor.labels, return_indices=True)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return _Means(both, means.pixels[ours], means.values[:, ours] / divisor.values[:, theirs])
 
 
 def _blocks(image: Image) -> Iterator[Box]:

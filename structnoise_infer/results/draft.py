@@ -25,10 +25,10 @@ class Entry(msgspec.Struct, frozen=True):
     checksums: dict[str, int]
     missing: int
     outlying: int
+    copied: int
+    clipped: int
     ranges: tuple[tuple[float, float], ...]
-    device: str
-    copied: int = 0
-    clipped: int = 0
+    devices: list[str]
 
 
 class Draft:

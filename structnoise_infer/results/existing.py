@@ -36,15 +36,16 @@ def lost_files(path: Path, record: Record) -> list[str]:
     return [name for name in _files(path, record) if not is_whole(path / name)] if path.is_dir() else []
 
 
+def layout_of(record: Record) -> Layout:
+    sides = zip(record.input.axes, record.input.shape, strict=True)
+    shape = tuple(len(record.channels) if axis == "C" else length for axis, length in sides)
+    return Layout(record.input.axes, shape, record.saved_samples, record.variance)
+
+
 def _files(path: Path, record: Record) -> list[str]:
     """Every file that was written for `record`."""
-    source = record.input
-    sides = zip(source.axes, source.shape, strict=True)
-    shape = tuple(len(record.channels) if axis == "C" else length for axis, length in sides)
     version: ZarrVersion = "0.4" if record.container.endswith("0.4") else "0.5"
-    store = Store(
-        path, Layout(source.axes, shape, record.saved_samples, record.variance), version, lambda: None
-    )
+    store = Store(path, layout_of(record), version, lambda: None)
     names = list(store.files())
     if record.saved_samples:
         names += store.group_files("samples")

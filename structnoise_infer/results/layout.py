@@ -1,6 +1,6 @@
 """Pure geometry of a result: its images, chunks and pyramid, and the blocks in which it is computed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -103,12 +103,15 @@ class Layout:
     def squares(self, region: Box, side: int) -> Iterator[Box]:
         return (tile.core for tile in tiles(region, self.shape, side, 0, 1))
 
-    def blocks(self, tile: int) -> Iterator[Block]:
-        """Blocks that cover level 0 once, in a fixed order, each as near to `tile` a side as chunks allow."""
-        side = self.side * (1 if self.saved_samples else max(1, tile // self.side))
-        leading = list(zip(self.shape, self.depths, strict=False))
-        for first in product(*(range(0, length, depth) for length, depth in leading)):
-            spans = (range(at, min(at + depth, n)) for at, (n, depth) in zip(first, leading, strict=True))
-            planes = tuple(product(*spans))
-            for box in self.squares(whole(self.shape), side):
-                yield Block(planes, box)
+    def runs(self, spans: Sequence[range] = ()) -> Iterator[tuple[tuple[int, ...], ...]]:
+        """All planes, or those within `spans` of the leading axes, as many at a time as share a chunk."""
+        cut = (
+            [span[at : at + depth] for at in range(0, len(span), depth)]
+            for span, depth in zip(spans or map(range, self.shape), self.depths, strict=False)
+        )
+        return (tuple(product(*run)) for run in product(*cut))
+
+    def blocks(self, most: int) -> Iterator[Block]:
+        """Blocks that cover level 0 once, in a fixed order, each as near to `most` a side as chunks allow."""
+        side = self.side * (1 if self.saved_samples else max(1, most // self.side))
+        return (Block(planes, box) for planes in self.runs() for box in self.squares(whole(self.shape), side))

@@ -31,8 +31,20 @@ _BLOSC = {"cname": _CODEC, "clevel": _LEVEL, "blocksize": 0}
 class Store:
     """Pixels go in and out as (planes, rows, columns), for the planes that share a chunk."""
 
-    def __init__(self, root: Path, layout: Layout, version: ZarrVersion, check: Callable[[], None]) -> None:
-        """`check` is called for each chunk that is read back, and may raise to stop a long copy."""
+    def __init__(
+        self,
+        root: Path,
+        layout: Layout,
+        version: ZarrVersion,
+        check: Callable[[], None],
+        variance_ratios: Sequence[Sequence[float]] = (),
+    ) -> None:
+        """`check` is called for each chunk that is read back, and may raise to stop a long copy.
+
+        `variance_ratios` has, for each channel and level, the variance of a bin's mean over the mean of its
+        pixels' variances. The last serves all further levels. Without them, variances are only averaged.
+        """
+        self._variance_ratios = variance_ratios
         self.root, self.layout, self.version, self._check = root, layout, version, check
 
     def write_block(self, block: Block, images: Sequence[Array]) -> dict[str, int]:
@@ -126,6 +138,9 @@ class Store:
                 for span, length in zip(box, (height, width), strict=True)
             )
             values = np.block([[halved(y, x) for x in columns] for y in rows])
+            if image == "variance" and self._variance_ratios:
+                ratios = self._variance_ratios[layout.channel(plane)]
+                values *= np.float32(ratios[level] / ratios[level - 1] if level < len(ratios) else 1)
             yield box, rounded(values, layout.dtype_of(image))[0]
 
     def write_chunk(

@@ -8,13 +8,12 @@ from structnoise_infer import report
 from structnoise_infer.arrays import Array
 from structnoise_infer.engine.model import Model
 from structnoise_infer.engine.moments import Estimate
-from structnoise_infer.engine.sampling import denoise_window
+from structnoise_infer.engine.sampling import denoise_standardised
 from structnoise_infer.publishing import publishing
 from structnoise_infer.report import Html, Series
 from structnoise_infer.report.markup import PAGE
 from structnoise_infer.settings import Settings
 from structnoise_infer.stats.covariance import Covariance
-from structnoise_infer.tiling import Tile, whole
 from structnoise_train.export.write import Trained
 from structnoise_train.loop.trainer import Record
 
@@ -30,10 +29,7 @@ def write_report(trained: Trained, model: Model, path: Path) -> tuple[str, ...]:
         middle(held[index], _IMAGE_SIDE)
         for index in np.unique(np.linspace(0, len(held) - 1, _EXAMPLES, dtype=int))
     ]
-    results = [
-        denoise_window(model, image, Tile(whole(image.shape), whole(image.shape)), 0, Settings(samples=32))
-        for image in noisy
-    ]
+    results = [denoise_standardised(model, image, Settings(samples=32)) for image in noisy]
     concerns = _concerns(trained, model)
     norm, training = model.manifest.normalisation, model.manifest.training
     content = report.page(

@@ -23,7 +23,7 @@ from structnoise_infer.frozen.bundle import (
     pack_arrays,
     read_bundle,
 )
-from structnoise_infer.frozen.manifest import Blend, Geometry, Manifest, Normalisation, Training
+from structnoise_infer.frozen.manifest import Blend, Geometry, Inputs, Manifest, Normalisation, Training
 from structnoise_infer.publishing import publishing, reserve
 from structnoise_infer.tiling import round_up
 from structnoise_infer.version import __version__
@@ -118,6 +118,8 @@ def manifest_of(
     halos = (ladder.encoder.halo(ladder.decoder.halo), ladder.decoder.halo)
     halo, decoder_halo = (min(round_up(reach, stride), _MAX_HALO) for reach in halos)
     return Manifest(
+        kind="banded" if isinstance(ladder, AdaptiveLadder) else "detector" if blend else "pairs",
+        inputs=Inputs(),
         created_with=versions(),
         normalisation=norm,
         geometry=Geometry(

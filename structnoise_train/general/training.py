@@ -10,7 +10,7 @@ from structnoise_infer.catalog import read_model
 from structnoise_infer.engine.example import synthetic_image
 from structnoise_infer.errors import OutputError, UsageError
 from structnoise_infer.frozen.bundle import WEIGHTS, Bundle, pack_arrays
-from structnoise_infer.frozen.manifest import Geometry, Manifest, Normalisation, Training
+from structnoise_infer.frozen.manifest import Geometry, Inputs, Manifest, Normalisation, Training
 from structnoise_infer.stats.survey import survey
 from structnoise_infer.tiling import round_up
 from structnoise_train.config import Schedule
@@ -53,7 +53,7 @@ def train_general(
     """
     clock, out, chosen = Clock(minutes, observer), Path(out).resolve(), choose_device(device)
     folder, earlier = RunFolder.beside(out), None if start is None else read_model(start)
-    if earlier and not earlier.manifest.subtracts:
+    if earlier and earlier.manifest.kind != "general":
         raise UsageError(f"{start}: --from needs a general model of format 2, such as `general`.")
     if (folder.path / "run.json").exists():
         raise OutputError(f"{folder.path}: holds the run of a detector's model. Choose another --out.")
@@ -114,6 +114,8 @@ def freeze_general(
     graphs, guide = export_general(network, torch.from_numpy(features)[None])
     decoder = network.decoder
     manifest = Manifest(
+        kind="general",
+        inputs=Inputs(),
         created_with=versions(),
         normalisation=norm,
         geometry=Geometry(STRIDE, _HALO, round_up(decoder.halo, STRIDE), sum(decoder.latents), _PIXEL_BYTES),

@@ -6,12 +6,11 @@ import numpy as np
 
 from structnoise_infer import report
 from structnoise_infer.engine.model import Model
-from structnoise_infer.engine.sampling import denoise_window
+from structnoise_infer.engine.sampling import denoise_standardised
 from structnoise_infer.images.windows import spread
 from structnoise_infer.publishing import publishing
 from structnoise_infer.report.markup import PAGE
 from structnoise_infer.settings import Settings
-from structnoise_infer.tiling import Tile, whole
 from structnoise_train.export.report import banner, logged, middle, run_concerns
 from structnoise_train.loop.trainer import Record
 from structnoise_train.noise2noise.examples import Examples
@@ -22,9 +21,7 @@ def write_report(examples: Examples, record: Record, model: Model, path: Path) -
     held, galleries = examples.inputs.held.planes, []
     for number in spread(len(held), 3):
         image = middle(held[number], 256)
-        result = denoise_window(
-            model, image, Tile(whole(image.shape), whole(image.shape)), 0, Settings()
-        ).mean
+        result = denoise_standardised(model, image, Settings()).mean
         low, high = np.percentile(result, [0.1, 99.9])
         galleries.append(
             report.gallery(

@@ -155,7 +155,11 @@ def _freeze(
     manifest = manifest_of(ladder, norm, None, training, state.credit, state.notes)
     detector = {"interpolator": fit_interpolator(planes, np.random.default_rng(0))}
     model = write_model(
-        out, replace(manifest, kspace_decay=examples.decay), export_estimate(ladder), detector, reference
+        out,
+        replace(manifest, kind="kspace", kspace_decay=examples.decay) if examples.decay else manifest,
+        export_estimate(ladder),
+        detector,
+        reference,
     )
     concerns = write_report(examples, record, model, folder.report)
     return Outcome(out, folder.report, folder.log, model.manifest, concerns)

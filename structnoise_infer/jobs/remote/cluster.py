@@ -6,8 +6,11 @@ import platform
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import islice
 from typing import Any, TypeVar
 
 from distributed import Client, KilledWorker, Reschedule, WorkerPlugin, get_worker
@@ -15,26 +18,25 @@ from distributed.comm.addressing import resolve_address
 
 from structnoise_infer.errors import UsageError, WorkerError
 from structnoise_infer.images import Image
-from structnoise_infer.jobs.job import Job, label
-from structnoise_infer.jobs.recording import VERSIONS
-from structnoise_infer.jobs.remote.messages import Post, unpack
-from structnoise_infer.jobs.remote.worker import Host
-from structnoise_infer.jobs.threads import POLL_SECONDS, Budget, Halt, Halted
-from structnoise_infer.jobs.worker import RESULT_BYTES, Task
+from structnoise_infer.jobs.monitor import POLL_SECONDS, Monitor, Stopped
+from structnoise_infer.jobs.pool import Budget, Task
+from structnoise_infer.jobs.remote.messages import VERSIONS, SharedImage, unpack
+from structnoise_infer.jobs.remote.worker import Worker
 
 T = TypeVar("T")
 CONNECT_SECONDS = 5.0
+_RECEIVED_BYTES = 2**30
 _LOG = logging.getLogger("distributed.client")
 _SAME = "Install the same versions for the command, the scheduler and every worker."
 
 
 class Cluster:
-    """A crew whose size may change while it runs. Results wait on their workers until there is room here."""
+    """A pool whose size may change while it runs. Results wait on their workers until there is room here."""
 
     width = 256
 
-    def __init__(self, job: Job, address: str) -> None:
-        self._address, self._post, self._results = address, Post(job), Budget(2 * RESULT_BYTES)
+    def __init__(self, address: str, models: bytes, threads: int, monitor: Monitor) -> None:
+        self._address, self._received = address, Budget(_RECEIVED_BYTES)
         self._name = f"structnoise-{uuid.uuid4().hex}"
         if not address.strip():
             raise UsageError("--scheduler needs an address, such as tcp://HOST:8786.")
@@ -46,30 +48,45 @@ class Cluster:
         try:
             with self._reporting("cannot be sent the model", _SAME):
                 # A plugin also reaches the workers that join later.
-                self._client.register_plugin(_Shipment(self._post.brief, job.threads), name=self._name)
+                self._client.register_plugin(_Plugin(models, threads), name=self._name)
             while not self._has_workers():
-                job.progress(f"{address}: waiting for workers", 0)
+                monitor.report(f"{address}: waiting for workers", 0)
                 time.sleep(1)
         except BaseException:
             self.close()
             raise
 
-    @contextmanager
-    def running(self, task: Task[T], image: Image, halt: Halt) -> Iterator[T]:
-        request, done = self._post.request(task, image), threading.Event()
-        problem, advice = f"failed on {label(image)}", "The same command continues from here."
-        with self._reporting(problem, advice):
-            future = self._client.submit(_answer, self._name, VERSIONS, request, pure=False)
+    def map(self, tasks: Iterable[Task[T]], image: Image, monitor: Monitor) -> Generator[T, None, None]:
+        shared, waiting = SharedImage.of(image), iter(tasks)
+        running: deque[tuple[Any, int]] = deque()
+        reporting = partial(
+            self._reporting, f"failed on {image.label}", "The same command continues from here."
+        )
         try:
-            future.add_done_callback(lambda _: done.set())
-            while not (done.wait(POLL_SECONDS) or future.done()):
-                halt.check()
-            with self._results.holding(task.nbytes):
-                with self._reporting(problem, advice):
-                    answer = future.result()
-                yield unpack(answer)
+            while True:
+                for task in islice(waiting, self.width - len(running)):
+                    request = pickle.dumps((task, shared))
+                    with reporting():
+                        sent = self._client.submit(_answer, self._name, VERSIONS, request, pure=False)
+                    running.append((sent, task.nbytes))
+                if not running:
+                    return
+                (future, nbytes), done = running[0], threading.Event()
+                future.add_done_callback(lambda _, done=done: done.set())
+                while not (future.done() or done.wait(POLL_SECONDS)):
+                    monitor.check()
+                # Most of a task's memory is the network's, which stays on the worker.
+                self._received.take(nbytes // 8, monitor)
+                try:
+                    with reporting():
+                        answer = future.result()
+                    running.popleft()[0].release()
+                    yield unpack(answer)
+                finally:
+                    self._received.give_back(nbytes // 8)
         finally:
-            future.release()
+            for future, _ in running:
+                future.release()
 
     def close(self) -> None:
         # The scheduler may be gone, and the error that says so is already on its way.
@@ -100,15 +117,15 @@ class Cluster:
             ) from error
 
 
-class _Shipment(WorkerPlugin):
-    def __init__(self, brief: bytes, threads: int) -> None:
-        self.brief, self.threads = brief, threads
+class _Plugin(WorkerPlugin):
+    def __init__(self, models: bytes, threads: int) -> None:
+        self.models, self.threads = models, threads
 
     def setup(self, worker: Any) -> None:
-        self.host = Host(self.brief, self.threads or worker.state.nthreads)
+        self.worker = Worker(self.models, self.threads or worker.state.nthreads)
 
     def teardown(self, worker: Any) -> None:
-        self.host.close()
+        self.worker.close()
 
 
 def _answer(name: str, versions: dict[str, str], request: bytes) -> bytes:
@@ -123,10 +140,10 @@ def _answer(name: str, versions: dict[str, str], request: bytes) -> bytes:
             for one in (VERSIONS, versions)
         )
         return pickle.dumps(WorkerError(f"worker on {platform.node()}: has {found}, not {wanted}. {_SAME}"))
-    shipment: Any = get_worker().plugins[name]
-    host: Host = shipment.host
+    plugin: Any = get_worker().plugins[name]
+    worker: Worker = plugin.worker
     try:
-        return host.answer(request)
-    except Halted:
+        return worker.answer(request)
+    except Stopped:
         # This worker is shutting down, as at the end of its batch job.
         raise Reschedule from None

@@ -1,28 +1,33 @@
-"""What goes to a worker in another process: the models once, then tasks that name their input."""
+"""What goes to a worker on a cluster: the models once, then tasks that name their input.
+
+All travels as bytes, so that a worker compares versions before it unpickles.
+"""
 
 import hashlib
 import os
 import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+from typing import Any
 
+import numpy as np
+
+from structnoise_infer.engine import runtime
 from structnoise_infer.errors import ModelError, StructnoiseError
 from structnoise_infer.frozen import manifest as schema
 from structnoise_infer.frozen.bundle import Bundle, hashes_of
 from structnoise_infer.images import Image, Request
 from structnoise_infer.images.guard import guarded
 from structnoise_infer.images.windows import spread
-from structnoise_infer.jobs.job import Job
-from structnoise_infer.jobs.worker import Task
+from structnoise_infer.jobs.pool import Slot
+from structnoise_infer.version import __version__
 
-T = TypeVar("T")
+VERSIONS = {"structnoise": __version__, "onnxruntime": runtime.VERSION, "numpy": np.__version__}
 _SAMPLED_FILES, _PIECES, _PIECE_BYTES = 8, 64, 2**16
 
 
 @dataclass(frozen=True)
-class Parcel:
+class PackedModel:
     """A model as the bytes of its files, the hash that the result will record, and the device to run on."""
 
     manifest: bytes
@@ -39,30 +44,26 @@ class Parcel:
 
 
 @dataclass(frozen=True)
-class Ticket:
+class SharedImage:
     """An image on the shared file system, and the signature by which a worker knows that it is the same."""
 
     request: Request
     series: int
     signature: str
 
+    @classmethod
+    def of(cls, image: Image) -> "SharedImage":
+        assert image.request is not None
+        return cls(image.request.absolute(), image.series, signature(image))
 
-class Post:
-    """The sending side. All travels as bytes, so that a worker compares versions before it unpickles."""
 
-    def __init__(self, job: Job) -> None:
-        parcels = {
-            slot: Parcel(one.text, one.files, one.source, one.fingerprint, job.devices[slot])
-            for slot, one in job.bundles.items()
+def pack_models(bundles: Mapping[Slot, Bundle], devices: Mapping[Slot, str]) -> bytes:
+    return pickle.dumps(
+        {
+            slot: PackedModel(one.text, one.files, one.source, one.fingerprint, devices[slot])
+            for slot, one in bundles.items()
         }
-        self.brief = pickle.dumps(parcels)
-        self._tickets: WeakKeyDictionary[Image, Ticket] = WeakKeyDictionary()
-
-    def request(self, task: Task[T], image: Image) -> bytes:
-        if image not in self._tickets:
-            assert image.request is not None
-            self._tickets[image] = Ticket(image.request.absolute(), image.series, signature(image))
-        return pickle.dumps((task, self._tickets[image]))
+    )
 
 
 def unpack(answer: bytes) -> Any:

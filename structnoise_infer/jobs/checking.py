@@ -1,0 +1,59 @@
+"""The fit check of an image, as a task."""
+
+from dataclasses import dataclass, replace
+from math import prod
+
+from structnoise_infer.adaptive.adapting import adapt
+from structnoise_infer.adaptive.calibration import Calibration
+from structnoise_infer.checks import check_scan
+from structnoise_infer.checks.scan import MAX_PIXELS
+from structnoise_infer.engine.resources import Resources
+from structnoise_infer.errors import MismatchError
+from structnoise_infer.images import Image
+from structnoise_infer.jobs.job import Job
+from structnoise_infer.jobs.monitor import Monitor
+from structnoise_infer.jobs.plan import Plan
+from structnoise_infer.jobs.pool import Models, Pool
+
+# For each pixel of the fit check's sample.
+_CHECK_BYTES = 100
+
+
+def check_fit(pool: Pool, job: Job, plan: Plan, image: Image, monitor: Monitor) -> Plan:
+    """The plan with the check's findings. Raises MismatchError if a channel fails, unless that is allowed."""
+    (checked,) = pool.map([CheckFit(plan, job.allow_mismatch, job.darks)], image, monitor)
+    return checked
+
+
+@dataclass(frozen=True)
+class CheckFit:
+    plan: Plan
+    allow_mismatch: bool
+    darks: Calibration | None
+
+    @property
+    def nbytes(self) -> int:
+        return _CHECK_BYTES * min(4 * MAX_PIXELS, prod(self.plan.layout.shape))
+
+    def run(self, models: Models, image: Image, resources: Resources) -> Plan:
+        verdicts, adaptations = {}, {}
+        settings, channels = self.plan.settings, self.plan.manifests
+        for index in channels:
+            resources.check()
+            where = image.label + (f", channel {index}" if image.channels > 1 else "")
+            try:
+                if (model := models(index)).needs_adapting:
+                    darks = self.darks.for_channel(index, image, len(channels)) if self.darks else None
+                    adaptations[index] = adapt(model, image, index, settings, darks, resources.map)
+                    verdict = adaptations[index].verdict
+                else:
+                    channel = index if "C" in image.axes else None
+                    verdict = check_scan(
+                        model, image, channel=channel, origin=settings.origin, map=resources.map
+                    )
+            except MismatchError as error:
+                raise MismatchError(f"{where}: {error}") from error
+            if verdict.status == "failed" and not self.allow_mismatch:
+                raise MismatchError(f"{where}: {verdict.message} --allow-mismatch gives a marked result.")
+            verdicts[index] = verdict
+        return replace(self.plan, verdicts=verdicts, adaptations=adaptations)
