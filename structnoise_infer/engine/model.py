@@ -63,7 +63,7 @@ class Model:
         self._thread = ThreadPoolExecutor(1) if beside else None
         self._loading = threading.Lock()
         self._graphs: dict[tuple[str, str, int], Graph] = {}
-        self._free = weakref.finalize(self, _free, self._graphs, self.samplers)
+        self._free = weakref.finalize(self, _free, self.samplers, self._graphs)
         self._free.atexit = False
         # An adapted copy shares the graphs, and so must keep the loaded model alive.
         self._original: Model | None = None
@@ -89,7 +89,8 @@ class Model:
 
     def close(self) -> None:
         """Free the model's memory now. It cannot be used afterwards."""
-        self._free()
+        with self.sampling_turn:
+            self._free()
 
     def __enter__(self) -> Self:
         return self
@@ -203,6 +204,7 @@ class Model:
 
 
 def _free(*caches: dict[Any, Any]) -> None:
+    """In this order: freeing a GPU's buffers after their graphs can crash the process."""
     for cache in caches:
         cache.clear()
     release_memory()

@@ -32,10 +32,11 @@ class Sampler:
     """
 
     def __init__(self, graph: Graph, contexts: Mapping[str, Array | Resident]) -> None:
-        self.graph, self.contexts = graph, contexts
         self.source: Array | None = None
-        self._buffers: list[dict[str, Resident]] = [{}, {}]
+        # Attributes are freed in this order, and each of these needs the ones after it.
         self._replays: list[Callable[[], None]] | None = None
+        self._buffers: list[dict[str, Resident]] = [{}, {}]
+        self.contexts, self.graph = contexts, graph
 
     @property
     def replaying(self) -> bool:
