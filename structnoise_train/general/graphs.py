@@ -120,7 +120,7 @@ def export_general(network: General, features: Tensor) -> tuple[dict[str, bytes]
     graphs = {
         ENCODER: export_encoder(fast, planes, [*ONE_PASS, STRUCTURED, *fast.contexts], GUIDE),
         DECODER: export_decoder(
-            DecoderGraph(network, "scaled"), network.decoder, decoder_inputs, fast.contexts, STRIDE
+            DecoderGraph(network.decoder, "scaled"), network.decoder, decoder_inputs, fast.contexts, STRIDE
         ),
         READER: export_graph(
             READER,

@@ -143,7 +143,8 @@ def curtains(c: Canvas, ground: Array) -> Array:
 def drift(c: Canvas) -> tuple[Array, Array]:
     """A probe's level, which wanders and jumps from column to column; and its slow part, which stays."""
     size = 1, 2 * c.width
-    walk = (c.normal(*size) * c.between(0.02, 1) + 4 * c.rare(0.02, *size) * c.normal(*size)).cumsum(2) / 4
+    jumps = 4 * c.rare(c.between(0.01, 0.1), *size) * c.normal(*size)
+    walk = (c.normal(*size) * c.between(0.02, 1) + jumps).cumsum(2) / 4
     slow = smoothed(np.concatenate([walk, walk[..., ::-1]], 2), lambda frequency: gaussian(frequency, 32))
     return (walk - slow[..., : size[1]])[..., : c.width], slow[..., : c.width]
 

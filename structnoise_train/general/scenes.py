@@ -12,7 +12,7 @@ from structnoise_train.general import noises, specimens
 from structnoise_train.general.canvas import Canvas, Rng
 
 # A detailed picture under one strong kind of noise takes longest to learn, so it has a share of its own.
-_KINDS = {"strong": 0.42, "mixed": 0.33, "starved": 0.06, "told": 0.16, "none": 0.03}
+_KINDS = {"strong": 0.43, "mixed": 0.29, "starved": 0.06, "told": 0.19, "none": 0.03}
 _DARKS_SHARE, _DARK_PIXELS = 0.18, 2**16
 
 
@@ -152,8 +152,8 @@ def _told(c: Canvas, ground: Array, truth: Array, sd: float) -> tuple[Array, Arr
         curtains = noises.curtains(c, ground) * c.between(0.05, 2.5) * max(1, sd)
         shadows = truth * np.expm1((curtains / (float(truth.mean()) + 1)).clip(-3, 1.5))
         found += shadows if c.chance(0.5) else curtains
-    if c.chance(0.25):
-        size, (fast, rest) = c.between(0.2, 12), noises.drift(c)
+    if c.chance(0.33):
+        size, (fast, rest) = c.between(0.2, 8), noises.drift(c)
         slope = c.chance(0.5) * c.sign() * c.between(0.05, 2)
         found, slow = found * c.chance(0.5) + size * fast, slow + size * (rest + slope * c.x)
     return found, slow

@@ -29,6 +29,11 @@ def picture(c: Canvas, source: Array, zoom: float, stretch: float) -> Array:
     )
     if c.chance(0.08):
         found = np.minimum(found, float(found.mean() + c.uniform(1, 3) * found.std()))
+    if c.chance(0.25):
+        # Stained structure is granular down to the optics' resolution.
+        size = c.between(0.45, 1.2)
+        grains = c.filtered(c.normal(*c.larger(8, 8)), lambda y, x: gaussian(y, size) * gaussian(x, size))
+        found = found * np.exp(c.between(0.04, 0.35) * unit(grains))
     return np.asarray((found - found.mean()) / max(float(found.std()), 0.03) * c.sign(0.17))
 
 

@@ -54,10 +54,13 @@ class Judged:
 
     def loss(self) -> Tensor:
         # The logarithm weighs easy and hard files alike; the root makes harm cost more than a missed gain.
-        loss = 0.5 * self.share.log() + self.share.sqrt()
+        loss = 0.35 * self.share.log() + self.share.sqrt()
         # Light that is lost or gained over whole regions adds little to the error, and spoils measurements.
         coarse = [F.avg_pool2d(one, 16).square().mean((1, 2, 3)) for one in (self.error, self.true_noise)]
         loss = loss + 0.12 * (coarse[0] + 0.3 * coarse[1] + 1e-4).log()
+        # What cannot be known of a stripe's level must not hide the loss of detail along it.
+        along = self.error - _column_mean(self.error, self.mask)
+        loss = loss + 0.2 * (self._mean(along.square()) + _ERROR_FLOOR).log()
         squared, misplaced = self.error.detach().square(), self.noise.structured - self.batch.planes[:, 3:]
         loss = loss + 0.07 * (self._mean(misplaced.square() + 0.3 * squared) + 1e-3).log()
         surprise = squared * (-self.noise.log_variance).exp()
@@ -133,6 +136,10 @@ class GeneralTask:
             one for _ in range(_VALIDATION_FILES) for one in draw_crops(rng, (128, 128), self.pictures)[:1]
         ]
         return [collate(crops[start : start + 8]) for start in range(0, len(crops), 8)]
+
+
+def _column_mean(values: Tensor, mask: Tensor) -> Tensor:
+    return (values * mask).sum(2, True) / mask.sum(2, True).clamp(min=1)
 
 
 def _sampling_loss(network: General, judged: Judged, field: Tensor) -> Tensor:

@@ -14,22 +14,22 @@ from structnoise_infer.frozen.manifest import Geometry, Inputs, Manifest, Normal
 from structnoise_infer.stats.survey import survey
 from structnoise_infer.tiling import round_up
 from structnoise_train.config import Schedule
-from structnoise_train.export.write import claim, versions, write_model
+from structnoise_train.export.blend import blend_of
+from structnoise_train.export.write import claim, seal_model, versions, write_bundle
 from structnoise_train.general.graphs import export_general, weights_in
-from structnoise_train.general.network import STRIDE, General
+from structnoise_train.general.network import HALO, PIXEL_BYTES, STRIDE, General
 from structnoise_train.general.sources import CREDIT, DRAWN, Pictures
 from structnoise_train.general.task import GeneralTask
 from structnoise_train.loop import ranks
-from structnoise_train.loop.clock import Clock, Observer
+from structnoise_train.loop.clock import Clock
 from structnoise_train.loop.run import RunFolder, choose_device
 from structnoise_train.loop.trainer import Record, Trainer
-from structnoise_train.unsupervised.error_bars import blend_of
+from structnoise_train.options import Observer
 
 # The heads' outputs must be exact to a few hundredths of the unit, and Adam's steps on them add up.
 # No file is seen twice, so nothing overfits and the last weights are always kept.
 SCHEDULE = Schedule("muon", 6e-5, batch=60, cuda_batch=240, clip=4, settle_steps=10**12, muon_factor=15)
 _FINISH_SECONDS, _DRAWS = 90, 12
-_HALO, _PIXEL_BYTES = 288, 520
 
 
 def train_general(
@@ -118,7 +118,7 @@ def freeze_general(
         inputs=Inputs(),
         created_with=versions(),
         normalisation=norm,
-        geometry=Geometry(STRIDE, _HALO, round_up(decoder.halo, STRIDE), sum(decoder.latents), _PIXEL_BYTES),
+        geometry=Geometry(STRIDE, HALO, round_up(decoder.halo, STRIDE), sum(decoder.latents), PIXEL_BYTES),
         blend=replace(blend_of(torch.cat(columns, 1)), mean_weight=0.0),
         training=training,
         credit=credit,
@@ -128,4 +128,4 @@ def freeze_general(
     rest = {name: one for name, one in arrays.items() if not np.array_equal(one, held.get(name, ()))}
     files = graphs | {WEIGHTS: pack_arrays(rest)}
     stored = {name: np.asarray(one.numpy(), np.float16) for name, one in guide.items()}
-    return write_model(out, manifest, files, stored).manifest
+    return write_bundle(seal_model(manifest, files, stored), out)
