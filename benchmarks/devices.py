@@ -49,7 +49,7 @@ def eager(run: Path, threads: int) -> dict[str, Callable[[Float32, Settings], Fl
     torch.set_num_threads(threads)
     folder = RunFolder(run)
     config = folder.read().recipe.config.ladder
-    ladder = Ladder(config)
+    ladder = Ladder.of(config)
     ladder.encoder.keeper = LevelKeeper(ladder.encoder.stride)
     ladder.eval()
     _, _, best, *_ = load_checkpoint(folder.ladder)["parts"]
@@ -60,7 +60,7 @@ def eager(run: Path, threads: int) -> dict[str, Callable[[Float32, Settings], Fl
         with torch.inference_mode():
             plane = torch.from_numpy(image)[None, None].to(device)
             encoded = ladder.encoder(plane, torch.ones_like(plane))
-            variance = ladder.encoder.variance(encoded.features[0])
+            variance = ladder.encoder.variance(encoded.features)
             sums = plane.new_zeros(2, *image.shape)
             contexts = {} if settings.fast else ladder.decoder.contexts(encoded.features)
             for _ in range(settings.draws):

@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from structnoise_infer.cli import options
 from structnoise_infer.cli.display import print_json, progress, say
 from structnoise_infer.errors import StructnoiseError
+from structnoise_infer.settings import Stripes
 
 if TYPE_CHECKING:
-    from structnoise_train.training import Outcome
+    from structnoise_train.training import Observer, Outcome
 
 app = typer.Typer()
 
@@ -33,6 +34,13 @@ Device = Annotated[str, typer.Option(metavar="D", help="auto, cpu or cuda[:N].")
 Credit = Annotated[str, typer.Option(metavar="TEXT", help="Credit for the images, kept on the model's card.")]
 Notes = Annotated[
     str, typer.Option(metavar="TEXT", help="The detector and its settings, kept on the model's card.")
+]
+Fallback = Annotated[
+    bool,
+    typer.Option(
+        "--fallback/--no-fallback",
+        help="If the trained model fails the gate, export the general one in its place.",
+    ),
 ]
 ModelOut = Annotated[Path, typer.Option("--out", metavar="MODEL", help="The model's folder.")]
 
@@ -65,6 +73,9 @@ def train(
         float | None,
         typer.Option(metavar="G", help="Noise variance per unit of signal. Default: found from the images."),
     ] = None,
+    stripes: Annotated[
+        Stripes, typer.Option(help="With images alone: what counts as noise, as in `denoise`.")
+    ] = "auto",
     minutes: Minutes = 30,
     preset: Preset = "compact",
     noise: Noise = "autoregressive",
@@ -83,23 +94,43 @@ def train(
     device: Device = "auto",
     credit: Credit = "",
     notes: Notes = "",
+    fallback: Fallback = True,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
     """Learn the noise, train the denoiser and freeze both. Repeat the command to resume it.
 
-    With no darks, repeats or noise model, the noise is found in the images, and must run along one axis.
+    With no darks, repeats or noise model, the noise is found in the images.
     """
-    with _training(locals()) as (training, shared):
+    with _session(minutes) as (left, observer):
+        from structnoise_train import training
+        from structnoise_train.config import configure
+
+        config = configure(preset, noise=noise, method=method)
         outcome = training.train(
             noisy,
+            out=out,
             calibration=calibration or (),
             repeats=repeats or (),
             noise_model=noise_model,
             start=start,
             flats=flats or (),
             gain=gain,
-            **shared,
+            stripes=stripes,
+            minutes=left,
+            observer=observer,
+            config=config,
+            channel=channel,
+            axes=axes,
+            stack=stack,
+            dataset=dataset,
+            partial=partial,
+            seed=seed,
+            device=device,
+            overwrite=overwrite,
+            credit=credit,
+            notes=notes,
+            fallback=fallback,
         )
     _show(outcome, json)
 
@@ -142,13 +173,36 @@ def train_pairs(
     device: Device = "auto",
     credit: Credit = "",
     notes: Notes = "",
+    fallback: Fallback = True,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
     """Train from two recordings of each scene (Noise2Noise). The model gives no variance."""
-    with _training(locals()) as (training, shared):
+    with _session(minutes) as (left, observer):
+        from structnoise_train import training
+        from structnoise_train.config import configure
+
         outcome = training.train_pairs(
-            inputs, targets or (), loss=loss, mask=mask or (), kspace=kspace, **shared
+            inputs,
+            targets or (),
+            out=out,
+            loss=loss,
+            mask=mask or (),
+            kspace=kspace,
+            minutes=left,
+            observer=observer,
+            config=configure(preset),
+            channel=channel,
+            axes=axes,
+            stack=stack,
+            dataset=dataset,
+            partial=partial,
+            seed=seed,
+            device=device,
+            overwrite=overwrite,
+            credit=credit,
+            notes=notes,
+            fallback=fallback,
         )
     _show(outcome, json)
 
@@ -177,8 +231,26 @@ def train_noise(
     json: options.Json = False,
 ) -> None:
     """Learn the noise alone, to share between several denoisers."""
-    with _training(locals()) as (training, shared):
-        nll = training.train_noise(calibration, repeats=repeats, **shared)
+    with _session(minutes) as (left, observer):
+        from structnoise_train import training
+        from structnoise_train.config import configure
+
+        nll = training.train_noise(
+            calibration,
+            out=out,
+            repeats=repeats,
+            minutes=left,
+            observer=observer,
+            config=configure(preset, noise=noise),
+            channel=channel,
+            axes=axes,
+            stack=stack,
+            dataset=dataset,
+            partial=partial,
+            seed=seed,
+            device=device,
+            overwrite=overwrite,
+        )
     if not _leads():
         return
     say(f"Wrote {out}. Held-out NLL: {nll:.3f} nats per standardised pixel.")
@@ -199,8 +271,19 @@ def train_general(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train the general model on, with made-up specimens and detectors. Repeat the command to resume it."""
-    with _training(locals()) as (training, shared):
-        manifest = training.train_general(pictures, start=None if start == "scratch" else start, **shared)
+    with _session(minutes) as (left, observer):
+        from structnoise_train import training
+
+        manifest = training.train_general(
+            pictures,
+            out=out,
+            start=None if start == "scratch" else start,
+            minutes=left,
+            seed=seed,
+            device=device,
+            overwrite=overwrite,
+            observer=observer,
+        )
     if _leads():
         say(f"Wrote {out}, which has now had {manifest.training.steps:,} steps.")
 
@@ -210,6 +293,7 @@ def export(
     run: Annotated[Path, typer.Argument(help="The MODEL.run folder that `train` left.")],
     out: ModelOut,
     device: Device = "auto",
+    fallback: Fallback = True,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
@@ -217,7 +301,7 @@ def export(
     _require_extra("torch", "onnxscript", "scipy")
     from structnoise_train import training
 
-    _show(training.export(run, out=out, device=device, overwrite=overwrite), json)
+    _show(training.export(run, out=out, device=device, overwrite=overwrite, fallback=fallback), json)
 
 
 @app.command()
@@ -277,7 +361,11 @@ def evaluate(
         print_json(scores)
         return
     for name, value in asdict(scores).items():
-        typer.echo(f"{name:15} {'-' if value is None else round(value, 3)}")
+        if name != "regions":
+            typer.echo(f"{name:15} {'-' if value is None else round(value, 3)}")
+    for one in scores.regions:
+        size = f"{one.rows}×{one.columns} means"
+        typer.echo(f"{size:15} coverage90 {one.coverage90:.2f}, variance_ratio {one.variance_ratio:.2f}")
 
 
 def _require_extra(*modules: str) -> None:
@@ -289,24 +377,14 @@ def _require_extra(*modules: str) -> None:
 
 
 @contextmanager
-def _training(flags: dict[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
-    """The library, and the arguments that its training functions share, under a progress bar."""
-    started, minutes = time.monotonic(), flags["minutes"]
+def _session(minutes: float) -> Iterator[tuple[float, "Observer"]]:
+    """The minutes that importing torch has left, and an observer that shows a progress bar."""
+    started = time.monotonic()
     _require_extra("torch", "onnxscript", "scipy")
-    from structnoise_train import training
-    from structnoise_train.config import configure
+    from structnoise_train.training import Observer
 
-    names = ("out", "seed", "device", "overwrite", "credit", "notes")
-    reading = ("channel", "axes", "stack", "dataset", "partial")
-    shared = {name: flags[name] for name in (*names, *reading) if name in flags}
-    if "preset" in flags:
-        shared["config"] = configure(
-            flags["preset"], **{name: flags[name] for name in ("noise", "method") if name in flags}
-        )
-    # Importing torch counts against the time too. A value out of range stays as it is, to be refused.
-    shared["minutes"] = (
-        max(minutes - (time.monotonic() - started) / 60, minutes / 2) if minutes > 0 else minutes
-    )
+    # A value out of range stays as it is, to be refused.
+    remaining = max(minutes - (time.monotonic() - started) / 60, minutes / 2) if minutes > 0 else minutes
     with progress() as show:
 
         def advance(stage: str, done: float) -> None:
@@ -314,7 +392,7 @@ def _training(flags: dict[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
             show(f"{stage}, {left // 60}:{left % 60:02} left", min(done, 1))
 
         try:
-            yield training, shared | {"observer": training.Observer(advance, say)}
+            yield remaining, Observer(advance, say)
         except KeyboardInterrupt:
             say("Stopped. Repeat the command to resume.")
             raise
@@ -331,7 +409,11 @@ def _show(outcome: "Outcome", json: bool) -> None:
     if not _leads():
         return
     nll = outcome.manifest.training.noise_nll
-    say(f"Wrote {outcome.model}." + ("" if nll is None else f" Held-out NLL of the noise: {nll:.3f} nats."))
+    what = "a copy of the general model to " if outcome.fell_back else ""
+    say(
+        f"Wrote {what}{outcome.model}."
+        + ("" if nll is None else f" Held-out NLL of the noise: {nll:.3f} nats.")
+    )
     for concern in outcome.concerns:
         say(f"warning: {concern}")
     say(f"Look at {outcome.report} before you trust it.")

@@ -1,7 +1,8 @@
 """Scores of a result against its ground truth."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,6 +13,7 @@ from scipy.ndimage import minimum_filter, uniform_filter
 from structnoise_infer.arrays import Array
 from structnoise_infer.errors import InputError
 from structnoise_infer.images import Image, open_images
+from structnoise_train.regions import LEAST_SAMPLES, Region, score_regions
 
 _Stored: TypeAlias = "zarr.Array[Any]"
 
@@ -32,6 +34,7 @@ class Scores:
     coverage90: the share of pixels whose truth is within 1.645 sd; 0.9 is honest.
     sharpness: nats a pixel that the variance gains on the best constant one; above 0 is useful.
     pixels, left_out: how many were scored, and how many were not finite in one of the arrays.
+    regions: the samples' error bars for means of boxes, if the result holds at least five samples.
     """
 
     psnr: float | None
@@ -43,6 +46,7 @@ class Scores:
     sharpness: float | None
     pixels: int
     left_out: int
+    regions: tuple[Region, ...] = ()
 
 
 def score(mean: Array, variance: Array | None, truth: Array) -> Scores:
@@ -61,7 +65,7 @@ def evaluate(result_store: str | Path, truth_file: str | Path, *, axes: str | No
 
     `axes` names the truth's stored dimensions, in place of its own labels.
     """
-    mean, variance = _open_result(Path(result_store))
+    mean, variance, samples = _open_result(Path(result_store))
     with open_images(truth_file, axes=axes) as images:
         if len(images) != 1:
             raise InputError(f"{truth_file}: holds {len(images)} series; give a truth with one")
@@ -71,33 +75,46 @@ def evaluate(result_store: str | Path, truth_file: str | Path, *, axes: str | No
                 f"{truth_file}: has shape {truth.shape}, but the result has {mean.shape}; "
                 "give the truth of the image that was denoised"
             )
-        return _score_planes(_read_planes(mean, variance, truth))
+        scores = _score_planes(
+            (_plane(mean, here), None if variance is None else _plane(variance, here), known)
+            for here, known in _truths(mean, truth)
+        )
+        if len(samples) < LEAST_SAMPLES:
+            return scores
+        planes = (
+            (_plane(mean, here) - known, map(partial(_plane, index=here), samples))
+            for here, known in _truths(mean, truth)
+        )
+        return replace(scores, regions=score_regions(planes))
 
 
 def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return (*(length for length in shape[:-2] if length > 1), *shape[-2:])
 
 
-def _open_result(path: Path) -> tuple[_Stored, "_Stored | None"]:
+def _open_result(path: Path) -> tuple[_Stored, "_Stored | None", list[_Stored]]:
     try:
         mean = zarr.open_array(path / "0", mode="r")
         variance = zarr.open_array(path / "variance/0", mode="r") if (path / "variance").exists() else None
+        samples = [zarr.open_array(one, mode="r") for one in path.joinpath("samples").glob("*/0")]
     except (OSError, ValueError) as error:
         raise InputError(f"{path}: is no whole result; give a store that denoise wrote") from error
     if variance is not None and variance.shape != mean.shape:
         raise InputError(f"{path}: its variance has another shape than its image; denoise again")
-    return mean, variance
+    return mean, variance, samples
 
 
-def _read_planes(
-    mean: _Stored, variance: "_Stored | None", truth: Image
-) -> Iterator[tuple[Array, Array | None, Array]]:
+def _truths(mean: _Stored, truth: Image) -> Iterator[tuple[tuple[int, ...], Array]]:
+    """Each plane's index in the result, and its truth."""
     for here, there in zip(np.ndindex(mean.shape[:-2]), np.ndindex(truth.shape[:-2]), strict=True):
-        try:
-            planes = np.asarray(mean[here]), None if variance is None else np.asarray(variance[here])
-        except (OSError, ValueError, RuntimeError) as error:
-            raise InputError(f"{mean.store}: plane {here} is damaged ({error}); denoise again") from error
-        yield *planes, truth.read(there)
+        yield here, truth.read(there)
+
+
+def _plane(stored: _Stored, index: tuple[int, ...]) -> Array:
+    try:
+        return np.asarray(stored[index])
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError(f"{stored.store}: plane {index} is damaged ({error}); denoise again") from error
 
 
 def _score_planes(planes: Iterable[tuple[Array, Array | None, Array]]) -> Scores:

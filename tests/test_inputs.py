@@ -157,7 +157,8 @@ def test_a_tomography_file_gives_its_own_darks(cli, tmp_path, rng):
 def test_training_reads_stacks_and_datasets(tmp_path):
     pytest.importorskip("torch")
     from structnoise_train.config import PRESETS
-    from structnoise_train.loop.run import Inputs, Recipe
+    from structnoise_train.options import Recipe
+    from structnoise_train.unsupervised.inputs import Inputs
 
     projections = ramp(20, 18, 24)
     for n, plane in enumerate(projections):

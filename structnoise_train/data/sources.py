@@ -1,5 +1,6 @@
 """Read one channel of the training files into memory."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,8 +11,25 @@ from structnoise_infer.errors import InputError
 from structnoise_infer.images import Image, open_images
 from structnoise_infer.images.grouping import plane_sources
 from structnoise_infer.images.request import Frames, Reading
+from structnoise_train.options import Recipe
 
 MIN_SIDE = 16
+MAX_IMAGE_PIXELS, MAX_DARK_PIXELS = 2**28, 2**26
+
+
+def read_recipe_planes(
+    recipe: Recipe, inputs: Sequence[str], most_pixels: int, frames: Frames = "projections"
+) -> list[Float32]:
+    return read_planes(
+        inputs, channel=recipe.channel, reading=recipe.reading, most_pixels=most_pixels, frames=frames
+    )
+
+
+def hash_planes(planes: Sequence[Float32]) -> str:
+    digest = hashlib.sha256()
+    for plane in planes:
+        digest.update(np.ascontiguousarray(plane).data)
+    return digest.hexdigest()
 
 
 def read_planes(

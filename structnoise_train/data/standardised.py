@@ -40,6 +40,11 @@ class Frames:
         values = torch.from_numpy(crops).to(self.device)
         return values.nan_to_num(0), values.isfinite().float()
 
+    def windows(self, count: int, side: int) -> Float32:
+        """The same (count, H, W) crops at every call, of at most `side`, with NaN for gaps."""
+        crops, mask = self.crops(np.random.default_rng(0), count, min(side, self.side))
+        return crops.masked_fill(mask == 0, torch.nan)[:, 0].cpu().numpy()
+
     def patches(self, rng: np.random.Generator, pixels: int, side: int) -> list[tuple[Tensor, Tensor]]:
         """Batches of crops, of at most `side`, that hold about `pixels` in all."""
         side = min(side, self.side)
@@ -82,10 +87,15 @@ class Data:
         photons = self.shot(signal) / quantum**2
         return quantum * (torch.poisson(photons) - photons)
 
-    def in_input_units(self, planes: Sequence[Float32], level: float) -> list[Float32]:
-        """Undo the standardisation. `level` is 0 for darks."""
-        shift = self.norm.offset + level + (0 if self.detector.pattern is None else self.detector.pattern)
-        return [np.asarray(plane * self.norm.scale + shift, np.float32) for plane in planes]
+    def recorded(self, planes: Float32, dark: bool = False) -> Float32:
+        """In input units again, but for any fixed pattern. The level is not taken from a `dark`."""
+        norm = self.norm
+        return np.asarray(planes * np.float32(norm.scale) + np.float32(norm.offset + (not dark) * norm.level))
+
+    def standardised(self, planes: Float32) -> Float32:
+        return np.asarray(
+            (planes - np.float32(self.norm.offset + self.norm.level)) / np.float32(self.norm.scale)
+        )
 
 
 def prepare_data(
@@ -93,28 +103,20 @@ def prepare_data(
     darks: list[Float32],
     images: list[Float32],
     device: torch.device,
+    norm: Normalisation | None = None,
     repeats: Derived | None = None,
 ) -> Data:
-    """Standardise the planes, in place, and split them."""
-    for plane in (*darks, *images):
+    """Standardise the planes, in place, and split them. The `norm` is measured, unless it is given."""
+    pattern = np.float32(0) if detector.pattern is None else detector.pattern
+    for plane in darks:
+        # The pattern holds some of each dark's own noise, and none of an image's.
+        plane[:] = detector.fitted.held_out(plane) if detector.fitted else plane - pattern
         plane -= np.float32(detector.offset)
-        if detector.pattern is not None:
-            plane -= detector.pattern
-    scale = float(np.sqrt(np.mean(np.square(finite_sample(darks, "calibration frames")))))
-    values = finite_sample(images, "noisy images") if images else np.array([-scale, scale])
-    low, high = np.percentile(values, [0.01, 99.99]).tolist()
-    level = float(np.clip(values, low, high).mean())
-    norm = Normalisation(
-        float(detector.offset),
-        level,
-        scale,
-        float(detector.gain),
-        low,
-        high,
-        keeps_offset=detector.source != "darks",
-        white=float(detector.white),
-    )
-
+    for plane in images:
+        plane -= np.float32(norm.offset if norm else detector.offset)
+        plane -= pattern
+    norm = norm or _normalisation(detector, darks, images)
+    level, scale = norm.level, norm.scale
     for plane in darks:
         plane /= np.float32(scale)
     floor, ceiling = norm.limits
@@ -131,6 +133,19 @@ def prepare_data(
         split(darks, _HELD_DARKS, turns, device, cut=detector.pattern is None),
         split(images, HELD_IMAGES, turns, device, cut=True) if images else None,
         None if repeats is None else _pixel_pairs(repeats, norm).to(device),
+    )
+
+
+def _normalisation(detector: Detector, darks: list[Float32], images: list[Float32]) -> Normalisation:
+    scale = float(np.sqrt(np.mean(np.square(finite_sample(darks, "calibration frames")))))
+    values = finite_sample(images, "noisy images") if images else np.array([-scale, scale])
+    low, high = np.percentile(values, [0.01, 99.99]).tolist()
+    # However rare a photon is, it is no outlier.
+    high = max(high, low + detector.gain)
+    level = float(np.clip(values, low, high).mean())
+    offset, gain, white = float(detector.offset), float(detector.gain), float(detector.white)
+    return Normalisation(
+        offset, level, scale, gain, low, high, keeps_offset=detector.source != "darks", white=white
     )
 
 

@@ -8,7 +8,7 @@ from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.catalog import BUILT_IN_DEFAULT
 from structnoise_infer.settings import Stripes
 from structnoise_infer.stats.derived import Derived, blur, pieces
-from structnoise_train.detector.tiles import some, tapered_spectra
+from structnoise_train.detector.tiles import sample_tiles, some, tapered_spectra
 
 _SIDE, _MOST_PIXELS, _MOST_PLANES = 512, 2**20, 256
 _MOST_RESTORED = 2
@@ -41,7 +41,7 @@ def covers(lines: Derived, residuals: Derived) -> bool:
     """Whether the noise that differences of lines show is all that the general model removes."""
     side = min(_COMPARED_SIDE, *lines.noise.shape[1:], *residuals.noise.shape[1:])
     known, removed = (
-        np.mean(np.abs(tapered_spectra(np.array(pieces(list(one.noise), side))[:, :side, :side])) ** 2, 0)
+        np.mean(np.abs(tapered_spectra(sample_tiles(list(one.noise), side)[0])) ** 2, 0)
         for one in (lines, residuals)
     )
     return bool(np.maximum(removed - _MARGIN * known, 0).mean() <= _MISSED * known.mean())

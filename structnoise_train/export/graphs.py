@@ -12,7 +12,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.export import Dim
 
-from structnoise_infer.engine.bands import BANDS, FIGURES
 from structnoise_infer.engine.latents import FINEST_STRIDE, latent_keys
 from structnoise_infer.engine.model import ONE_PASS
 from structnoise_infer.engine.moments import SQUARE
@@ -21,7 +20,6 @@ from structnoise_infer.engine.sampler import DECODED, STATE
 from structnoise_infer.errors import TrainingError
 from structnoise_infer.frozen.bundle import DECODER, ENCODER, NOISE
 from structnoise_infer.tiling import whole
-from structnoise_train.adaptive_ladder import AdaptiveLadder
 from structnoise_train.export.ladder_graphs import DecoderGraph, EncoderGraph, EstimateGraph
 from structnoise_train.export.rewrites import TRANSLATIONS
 from structnoise_train.loop.trainer import Network
@@ -58,13 +56,13 @@ def export_ladder(ladder: Ladder) -> dict[str, bytes]:
     def planes(batch: int, rows: int, columns: int) -> Example:
         inputs = _encoder_inputs(ladder, rows, columns)
         encoded = ladder.encoder(*inputs)
-        return inputs, (encoded.estimate, ladder.encoder.variance(encoded.features[0]), *encoder(*inputs)[2:])
+        return inputs, (encoded.estimate, ladder.encoder.variance(encoded.features), *encoder(*inputs)[2:])
 
     def encoded(rows: int, columns: int) -> tuple[tuple[Tensor, ...], list[Tensor]]:
         inputs = _encoder_inputs(ladder, rows, columns)
         return encoder(*inputs)[2:], ladder.encoder(*inputs).features
 
-    decoder = DecoderGraph(ladder, "signal" if encoder.centred else "deviations")
+    decoder = DecoderGraph(ladder.decoder, ladder.draws)
     return {
         ENCODER: export_encoder(encoder, planes, [*ONE_PASS, *encoder.contexts]),
         DECODER: export_decoder(decoder, ladder.decoder, encoded, encoder.contexts, ladder.encoder.stride),
@@ -131,11 +129,8 @@ def frozen(network: Network) -> Network:
 
 def _encoder_inputs(ladder: Ladder, rows: int, columns: int) -> tuple[Tensor, ...]:
     generator, stride = torch.Generator().manual_seed(0), ladder.encoder.stride
-    image, bands = (
-        torch.randn(1, n, rows * stride, columns * stride, generator=generator) for n in (1, BANDS)
-    )
-    adaptive = (bands, torch.randn(1, FIGURES, 1, 1, generator=generator))
-    return image, torch.ones_like(image), *(adaptive if isinstance(ladder, AdaptiveLadder) else ())
+    image = torch.randn(1, 1, rows * stride, columns * stride, generator=generator)
+    return image, torch.ones_like(image), *ladder.further_inputs(image)
 
 
 def _sides(tensor: Tensor) -> dict[int, Any]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Literal
 
 import numpy as np
 import torch
@@ -11,13 +10,9 @@ from torch import Tensor, nn
 
 from structnoise_infer.engine.latents import TABLE_BITS
 from structnoise_infer.engine.moments import SQUARE
-from structnoise_train.adaptive_ladder import AdaptiveLadder
 from structnoise_train.export.rewrites import tuned, widened
-from structnoise_train.general.network import General
-from structnoise_train.networks.ladder import Ladder
-
-Drawn = Literal["signal", "deviations", "scaled"]
-"""What a decoder draws: the signal, its deviations from the estimate, or those over the estimate's sd."""
+from structnoise_train.networks.decoder import Decoder
+from structnoise_train.networks.ladder import Drawn, Ladder
 
 
 class EncoderGraph(nn.Module):
@@ -26,15 +21,18 @@ class EncoderGraph(nn.Module):
     def __init__(self, ladder: Ladder) -> None:
         super().__init__()
         ladder = tuned(ladder)
-        self.encoder, self.decoder = ladder.encoder, ladder.decoder
-        self.centred = not isinstance(ladder, AdaptiveLadder)
-        self.contexts = ["centre"] * self.centred + [f"context_{index}" for index in self.decoder.informed]
+        self.encoder, self.decoder, self.draws = ladder.encoder, ladder.decoder, ladder.draws
+        self.encoder.for_export()
+        first = {"signal": ["centre"], "scaled": ["spread"], "deviations": []}[ladder.draws]
+        self.contexts = first + [f"context_{index}" for index in self.decoder.informed]
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         encoded = self.encoder(*inputs)
-        parts = [F.pixel_unshuffle(encoded.estimate, SQUARE)] if self.centred else []
-        parts += self.decoder.contexts(encoded.features).values()
-        return encoded.estimate, self.encoder.variance(encoded.features[0]), *parts
+        variance, contexts = self.encoder.variance(encoded.features), self.decoder.contexts(encoded.features)
+        if self.draws == "deviations":
+            return encoded.estimate, variance, *contexts.values()
+        first = encoded.estimate if self.draws == "signal" else variance.sqrt()
+        return encoded.estimate, variance, F.pixel_unshuffle(first, SQUARE), *contexts.values()
 
 
 class EstimateGraph(nn.Module):
@@ -88,9 +86,9 @@ class DecoderGraph(nn.Module):
 
     step: Tensor
 
-    def __init__(self, ladder: Ladder | General, draws: Drawn) -> None:
+    def __init__(self, decoder: Decoder, draws: Drawn) -> None:
         super().__init__()
-        self.decoder, self.draws, self.drawn = tuned(ladder).decoder, Draws(ladder.decoder.latents), draws
+        self.decoder, self.draws, self.drawn = tuned(decoder), Draws(decoder.latents), draws
         self.register_buffer("step", torch.tensor([1.0, 0.0]).view(2, 1, 1, 1))
         self.head = widened(self.decoder.out)
         for parameter in self.head.parameters():

@@ -1,175 +1,131 @@
 """One page that shows, with no ground truth, whether a trained model deserves trust."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from structnoise_infer import report
-from structnoise_infer.arrays import Array
-from structnoise_infer.engine.model import Model
-from structnoise_infer.engine.moments import Estimate
-from structnoise_infer.engine.sampling import denoise_standardised
+from structnoise_infer.frozen.manifest import Training
 from structnoise_infer.publishing import publishing
 from structnoise_infer.report import Html, Series
 from structnoise_infer.report.markup import PAGE
-from structnoise_infer.settings import Settings
-from structnoise_infer.stats.covariance import Covariance
-from structnoise_train.export.write import Trained
+from structnoise_train.detector.tiles import spread
+from structnoise_train.export.gate import Comparison, estimate
 from structnoise_train.loop.trainer import Record
 
-_NOISE_SIDE, _IMAGE_SIDE, _EXAMPLES, _LAGS = 48, 256, 2, 12
-_GENERATED_CHANNELS = 128
+_EXAMPLES = 3
 _FEW_STEPS, _FEW_PIXELS = 1500, 250_000
+_TITLES = {"noise": "Noise model", "ladder": "Denoiser"}
 
 
-def write_report(trained: Trained, model: Model, path: Path) -> tuple[str, ...]:
-    """Write the page, and return the concerns that head it."""
-    held = trained.images.held.planes
-    noisy = [
-        middle(held[index], _IMAGE_SIDE)
-        for index in np.unique(np.linspace(0, len(held) - 1, _EXAMPLES, dtype=int))
+def run_concerns(record: Record, pixels: int, pretrained: bool = False) -> list[str]:
+    concerns = []
+    if record.steps < _FEW_STEPS and not pretrained:
+        concerns.append(f"The denoiser had only {record.steps} steps. Give it more --minutes.")
+    elif record.best_step < record.steps / 2:
+        concerns.append(
+            "The denoiser overfitted early. More noisy images would help, and more minutes would not."
+        )
+    if record.rollbacks:
+        concerns.append(
+            f"Training went astray, and went back to its last good weights ({record.rollbacks}×)."
+        )
+    if pixels < _FEW_PIXELS:
+        concerns.append(f"There were only {pixels} pixels of noisy images to learn from.")
+    return concerns
+
+
+def write_report(
+    path: Path,
+    training: Training,
+    comparison: Comparison,
+    concerns: Sequence[str],
+    sections: Sequence[Html],
+    records: Mapping[str, Record],
+) -> None:
+    """`sections` are those that only one way to train has."""
+    if comparison.failures:
+        banner = report.banner("bad", "The trained model failed the gate.", concerns)
+    elif concerns:
+        banner = report.banner(
+            "unsure", "The model passed the gate, but there are reasons for doubt.", concerns
+        )
+    else:
+        banner = report.banner("good", "The model passed the gate. Now judge the pictures.")
+    facts = [
+        ("noisy images", training.images),
+        ("noise from", training.noise_origin),
+        ("denoiser", f"{training.steps} steps on {training.device}, preset {training.preset}"),
     ]
-    results = [denoise_standardised(model, image, Settings(samples=32)) for image in noisy]
-    concerns = _concerns(trained, model)
-    norm, training = model.manifest.normalisation, model.manifest.training
+    criteria = [
+        (
+            one.name,
+            *(f"{figure:.3g}" for figure in (one.trained, one.default, one.limit)),
+            _verdict(one.passed),
+        )
+        for one in comparison.criteria
+    ]
     content = report.page(
         f"Training report: {path.parent.name.removesuffix('.run')}",
-        banner(concerns),
-        report.table(
-            [
-                ("noisy images", training.images),
-                ("noise from", training.noise_origin),
-                ("noise", f"sd {norm.scale:.4g} at a level of {norm.offset:.4g}"),
-                ("shot-noise gain", f"{norm.gain:.4g}"),
-                ("held-out NLL of the noise", f"{training.noise_nll} nats per standardised pixel"),
-                ("denoiser", f"{training.steps} steps on {training.device}, preset {training.preset}"),
-            ]
-        ),
+        banner,
+        report.table(facts),
+        report.heading("The gate"),
+        report.table(criteria, ("less is better", "trained", "default", "limit", "")),
         report.heading("Held-out images"),
         report.paragraph(
-            "The residual, input minus mean, should look like the noise below. Outlines of specimen in it "
-            "mean that signal was removed, and stripes in the mean that noise was kept."
+            "The residual is the input less the trained model's result. Outlines of specimen in it mean that "
+            "signal was removed, and stripes in the result that noise was kept."
         ),
-        *(_example(image, result, norm.scale) for image, result in zip(noisy, results, strict=True)),
-        report.heading("The learned noise"),
-        report.paragraph(
-            "Generated noise should have the texture and autocorrelation of the noise beside it."
-        ),
-        _noise(trained, [image - result.mean for image, result in zip(noisy, results, strict=True)]),
+        *(_example(comparison, number) for number in spread(len(comparison.inputs), _EXAMPLES)),
+        *sections,
         report.heading("Losses"),
         report.paragraph(
             "A validation curve that turns upwards means overfitting; the best weights are the ones kept."
         ),
-        _curves(trained.records["noise"], trained.records["ladder"]),
+        _curves(records),
     )
     with publishing(path, PAGE) as partial:
         partial.write_bytes(content)
-    return concerns
 
 
-def _concerns(trained: Trained, model: Model) -> tuple[str, ...]:
-    concerns = list(trained.data.detector.notes)
-    frames = [middle(plane, _IMAGE_SIDE) for plane in trained.data.darks.held.planes[:32]]
-    innovations = Covariance.of([model.score_noise(frame).innovation for frame in frames], _LAGS)
-    correlation = innovations.correlation(_LAGS)
-    correlation[_LAGS, _LAGS] = 0
-    largest = float(np.nanmax(np.abs(correlation)))
-    if largest > 0.05 + 5 / np.sqrt(sum(frame.size for frame in frames)):
-        concerns.append(
-            f"The noise model misses structure: its prediction errors correlate at up to {largest:.2f}."
-        )
-    return (*concerns, *run_concerns(trained.records["ladder"], trained.images.train.pixels))
+def _verdict(passed: bool) -> str:
+    return "passed" if passed else "FAILED"
 
 
-def banner(concerns: tuple[str, ...]) -> Html:
-    if concerns:
-        return report.banner("unsure", "There are reasons for doubt.", concerns)
-    return report.banner("good", "The figures give no reason for doubt. Now judge the pictures.")
-
-
-def run_concerns(ladder: Record, pixels: int) -> tuple[str, ...]:
-    concerns = []
-    if ladder.steps < _FEW_STEPS:
-        concerns.append(f"The denoiser had only {ladder.steps} steps. Give it more --minutes.")
-    elif ladder.best_step < ladder.steps / 2:
-        concerns.append(
-            "The denoiser overfitted early. More noisy images would help, and more minutes would not."
-        )
-    if pixels < _FEW_PIXELS:
-        concerns.append(f"There were only {pixels} pixels of noisy images to learn from.")
-    return tuple(concerns)
-
-
-def middle(plane: Array, side: int) -> Array:
-    top, left = (max(0, (length - side) // 2) for length in plane.shape)
-    return plane[top : top + side, left : left + side]
-
-
-def _example(image: Array, result: Estimate, scale: float) -> Html:
-    low, high = np.percentile(result.mean, [0.1, 99.9])
-    assert result.variance is not None
-    sd, residual = np.sqrt(result.variance), image - result.mean
-    top = float(np.percentile(sd, 99.9))
-    return report.gallery(
-        report.picture(report.grey(image, low, high), "input"),
-        report.picture(report.grey(result.mean, low, high), "mean"),
-        report.picture(report.grey(sd, 0, top), f"sd, from 0 to {top * scale:.3g}"),
-        report.picture(report.grey(residual, *(3 * np.nanstd(residual) * np.array([-1, 1]))), "residual"),
-    )
-
-
-def _noise(trained: Trained, residuals: list[Array]) -> Html:
-    darks = trained.data.darks.held.planes
-    side = min(_NOISE_SIDE, trained.data.darks.held.side)
-    # Enough frames for a steady autocorrelation, where the noise model is small enough to draw them quickly.
-    count = max(1, _GENERATED_CHANNELS // trained.state.recipe.config.noise.channels)
-    generated = list(trained.noise.sample(count, side, side)[:, 0].cpu().numpy())
-    reach = min(_LAGS, side - 1)
-    kinds = {
-        "real noise" if trained.data.detector.source == "darks" else "derived noise": [
-            middle(plane, _IMAGE_SIDE) for plane in darks[:32]
-        ],
-        "generated noise": generated,
+def _example(comparison: Comparison, number: int) -> Html:
+    image, variance = comparison.inputs[number], comparison.trained.variance
+    default, trained = (estimate(one)[number] for one in (comparison.default, comparison.trained))
+    if not np.isfinite(image).any():
+        return report.gallery()
+    low, high = np.nanpercentile(default, [0.1, 99.9])
+    reach = 3 * float(np.nanstd(image - trained, dtype=float))
+    panels = {
+        "input": (image, low, high),
+        "default model": (default, low, high),
+        "trained model": (trained, low, high),
+        "residual": (image - trained, -reach, reach),
     }
+    if variance is not None:
+        top = float(np.nanpercentile(sd := np.sqrt(variance[number]), 99.9))
+        panels[f"sd, from 0 to {top:.3g}"] = sd, 0, top
+    return report.gallery(*(report.picture(report.grey(*one), name, 180) for name, one in panels.items()))
+
+
+def _curves(records: Mapping[str, Record]) -> Html:
+    def logged(record: Record, name: str, label: str) -> Series:
+        steps, values = ([row.get(key, np.nan) for row in record.history] for key in ("step", name))
+        return Series(label, steps, values)
+
+    plots = {}
+    for network, record in records.items():
+        names = {name for row in record.history for name in row}
+        training = logged(record, "risk" if "risk" in names else "loss", "training")
+        plots[_TITLES[network]] = [training, logged(record, "validation", "validation")]
+        if levels := sorted(name for name in names if name.startswith("kl_")):
+            plots["KL divergence by level, finest first"] = [
+                logged(record, name, f"level {name.removeprefix('kl_')}") for name in levels
+            ]
     return report.gallery(
-        *(
-            report.picture(report.grey(middle(frames[0], side), -3, 3), name, 180)
-            for name, frames in kinds.items()
-        ),
-        *(
-            report.picture(
-                report.diverging(Covariance.of(frames, reach).correlation(reach), 1),
-                f"autocorrelation: {name.split()[0]}",
-                180,
-            )
-            for name, frames in (kinds | {"residual": residuals}).items()
-        ),
-    )
-
-
-def logged(record: Record, name: str, label: str) -> Series:
-    steps, values = ([row.get(key, np.nan) for row in record.history] for key in ("step", name))
-    return Series(label, steps, values)
-
-
-def _curves(noise: Record, ladder: Record) -> Html:
-    names = {name for row in ladder.history for name in row}
-    plots = {
-        "Noise model": [logged(noise, "loss", "training"), logged(noise, "validation", "validation")],
-        "Denoiser": [
-            logged(ladder, "risk" if "risk" in names else "loss", "training"),
-            logged(ladder, "validation", "validation"),
-        ],
-        "KL divergence by level, finest first": [
-            logged(ladder, name, f"level {name.removeprefix('kl_')}")
-            for name in sorted(names)
-            if name.startswith("kl_")
-        ],
-    }
-    return report.gallery(
-        *(
-            report.line_plot(curves, title, x_label="step", y_label="nats a pixel")
-            for title, curves in plots.items()
-            if curves
-        )
+        *(report.line_plot(curves, title, x_label="step", y_label="loss") for title, curves in plots.items())
     )

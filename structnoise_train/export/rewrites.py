@@ -40,7 +40,7 @@ def widened(head: Head) -> nn.Conv2d:
 
 
 def tuned(ladder: Network) -> Network:
-    """A copy for export of a network with an `encoder` and a `decoder`."""
+    """A copy for export of a decoder, or of a network with an `encoder` and a `decoder`."""
     ladder = copy.deepcopy(ladder)
     for name, layer in list(ladder.named_modules()):
         if name.endswith(".carry"):

@@ -1,14 +1,12 @@
 """Turn trained networks into a frozen model, and prove it through the inference path before it is kept."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
 from structnoise_infer.arrays import Array, Float32
-from structnoise_infer.checks import build_reference
 from structnoise_infer.engine.example import make_example, replay_example
 from structnoise_infer.engine.filling import fit_interpolator
 from structnoise_infer.engine.model import Model
@@ -27,42 +25,12 @@ from structnoise_infer.frozen.manifest import Blend, Geometry, Inputs, Manifest,
 from structnoise_infer.publishing import publishing, reserve
 from structnoise_infer.tiling import round_up
 from structnoise_infer.version import __version__
-from structnoise_train.adaptive_ladder import AdaptiveLadder
-from structnoise_train.data.standardised import Data, Split
-from structnoise_train.export.graphs import export_ladder, export_noise
 from structnoise_train.loop.run import State
-from structnoise_train.loop.trainer import Record
 from structnoise_train.networks.ladder import Ladder
-from structnoise_train.networks.noise import NoiseModel
-from structnoise_train.unsupervised.error_bars import calibrate
-from structnoise_train.unsupervised.noise_task import held_out_nll
 
 # Deep presets see further in theory than they were ever trained to, and tiles must fit in memory.
 _MAX_HALO = 384
-_REFERENCE_PIXELS = 2**22
-
-
-@dataclass(frozen=True)
-class Trained:
-    """Everything that a run has learned. `records` has the entries "noise" and "ladder"."""
-
-    state: State
-    data: Data
-    images: Split
-    noise: NoiseModel
-    ladder: Ladder
-    records: dict[str, Record]
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """`concerns` are the report's reasons to doubt the model."""
-
-    model: Path
-    report: Path
-    log: Path
-    manifest: Manifest
-    concerns: tuple[str, ...]
+_DRAFT = "the new model"
 
 
 def claim(out: Path, overwrite: bool) -> None:
@@ -74,51 +42,25 @@ def claim(out: Path, overwrite: bool) -> None:
         )
 
 
-def freeze(trained: Trained, out: Path) -> Model:
-    """Calibrate, export and write a detector's model."""
-    data, ladder, state = trained.data, trained.ladder, trained.state
-    images, config = trained.images.all.planes, state.recipe.config
-    blend = calibrate(ladder, data, trained.images, state.recipe)
-    training = Training(
-        images=describe_planes(images),
-        calibration=describe_planes(data.darks.all.planes),
-        preset=config.name + (", from a general model" if state.recipe.start else ""),
-        noise_model=config.noise.suited_to(data.detector.source).kind,
-        noise_nll=round(held_out_nll(trained.noise, data.darks.held), 4),
-        steps=trained.records["ladder"].best_step,
-        minutes=round(sum(record.seconds for record in trained.records.values()) / 60, 2),
-        device=data.darks.train.device.type,
-        seed=state.recipe.seed,
-        noise_source=data.detector.source,
-    )
-    detector: dict[str, Array] = {"interpolator": fit_interpolator(images, np.random.default_rng(0))}
-    if data.detector.pattern is not None:
-        detector["pattern"] = data.detector.pattern
-    if isinstance(ladder, AdaptiveLadder):
-        detector["spectra"] = np.array([ladder.filters.noise, ladder.filters.signal])
-
-    def reference(draft: Model) -> dict[str, Array]:
-        return build_reference(
-            draft,
-            data.in_input_units(data.darks.held.planes, 0),
-            data.in_input_units(_spread(images), data.norm.level),
-            all_darks=data.in_input_units(_spread(data.darks.all.planes), 0),
-        )
-
-    manifest = manifest_of(ladder, data.norm, blend, training, state.credit, state.notes)
-    return write_model(
-        out, manifest, export_ladder(ladder) | export_noise(trained.noise), detector, reference
-    )
-
-
-def manifest_of(
-    ladder: Ladder, norm: Normalisation, blend: Blend | None, training: Training, credit: str, notes: str
-) -> Manifest:
+def freeze_ladder(
+    state: State,
+    ladder: Ladder,
+    norm: Normalisation,
+    images: Sequence[Float32],
+    training: Training,
+    graphs: Mapping[str, bytes],
+    reference: Callable[[Model], dict[str, Array]],
+    *,
+    blend: Blend | None = None,
+    pattern: Float32 | None = None,
+    kspace_decay: float | None = None,
+) -> Bundle:
+    """A detector's model, from its graphs and its standardised training `images`."""
     stride = ladder.encoder.stride
     halos = (ladder.encoder.halo(ladder.decoder.halo), ladder.decoder.halo)
     halo, decoder_halo = (min(round_up(reach, stride), _MAX_HALO) for reach in halos)
-    return Manifest(
-        kind="banded" if isinstance(ladder, AdaptiveLadder) else "detector" if blend else "pairs",
+    manifest = Manifest(
+        kind=ladder.kind if blend else "kspace" if kspace_decay else "pairs",
         inputs=Inputs(),
         created_with=versions(),
         normalisation=norm,
@@ -127,8 +69,13 @@ def manifest_of(
         ),
         blend=blend,
         training=training,
-        credit=credit,
-        notes=notes,
+        credit=state.credit,
+        notes=state.notes,
+        kspace_decay=kspace_decay,
+    )
+    detector = ladder.detector_arrays() | {"interpolator": fit_interpolator(images, np.random.default_rng(0))}
+    return seal_model(
+        manifest, graphs, detector | ({} if pattern is None else {"pattern": pattern}), reference
     )
 
 
@@ -136,31 +83,39 @@ def versions() -> dict[str, str]:
     return {"structnoise": __version__, **{name: version(name) for name in ("torch", "onnx")}}
 
 
-def write_model(
-    out: Path,
+def seal_model(
     manifest: Manifest,
     graphs: Mapping[str, bytes],
     detector: Mapping[str, Array],
     reference: Callable[[Model], dict[str, Array]] | None = None,
-) -> Model:
-    """Write any kind of model. Return it as it loads from `out`, on the CPU."""
-    card = _card(manifest, detector["pattern"].shape if "pattern" in detector else None)
-    files = {**graphs, DETECTOR: pack_arrays(detector), CARD: card.encode()}
-    draft = Model(Bundle.seal(manifest, files, str(out)), device="cpu")
+) -> Bundle:
+    """Any kind of model, with its example, its reference statistics and its card."""
+    files = {**graphs, DETECTOR: pack_arrays(detector)}
+    draft = Model(Bundle.seal(manifest, files, _DRAFT), device="cpu")
     files = files | {EXAMPLE: pack_arrays(make_example(draft))}
-    if reference:
-        files[REFERENCE] = pack_arrays(reference(draft))
+    return with_card(manifest, files | ({REFERENCE: pack_arrays(reference(draft))} if reference else {}))
+
+
+def with_card(manifest: Manifest, files: Mapping[str, bytes]) -> Bundle:
+    pattern = Bundle.seal(manifest, files, _DRAFT).arrays(DETECTOR).get("pattern")
+    card = _card(manifest, None if pattern is None else pattern.shape)
+    return Bundle.seal(manifest, {**files, CARD: card.encode()}, _DRAFT)
+
+
+def without_pattern(bundle: Bundle) -> Model:
+    """The model for planes of any size whose fixed pattern has been removed."""
+    detector = {name: array for name, array in bundle.arrays(DETECTOR).items() if name != "pattern"}
+    return Model(
+        Bundle.seal(bundle.manifest, {**bundle.files, DETECTOR: pack_arrays(detector)}, _DRAFT), device="cpu"
+    )
+
+
+def write_bundle(bundle: Bundle, out: Path) -> Manifest:
+    """It gets its name only if it loads and replays its example."""
     with publishing(out, MODEL) as partial:
-        Bundle.seal(manifest, files, str(out)).write(partial)
-        model = Model(read_bundle(partial), device="cpu")
-        replay_example(model)
-    return model
-
-
-def _spread(planes: Sequence[Float32]) -> Sequence[Float32]:
-    """Evenly spaced planes: enough for statistics, and at least 16 where there are so many."""
-    step = min(sum(plane.size for plane in planes) // _REFERENCE_PIXELS, len(planes) // 16)
-    return planes[:: max(1, step)]
+        bundle.write(partial)
+        replay_example(Model(read_bundle(partial), device="cpu"))
+    return bundle.manifest
 
 
 def describe_planes(planes: Sequence[Float32]) -> str:

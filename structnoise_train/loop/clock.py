@@ -2,21 +2,13 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from structnoise_infer.errors import UsageError
 from structnoise_train.loop import ranks
 from structnoise_train.loop.trainer import Network, Trainer
+from structnoise_train.options import Observer
 
 MAX_MINUTES = 30 * 24 * 60
-
-
-@dataclass(frozen=True)
-class Observer:
-    """`progress` gets a stage's name and the share of all the time that is spent; `note` gets news."""
-
-    progress: Callable[[str, float], None] = lambda stage, done: None
-    note: Callable[[str], None] = lambda message: None
 
 
 class Clock:

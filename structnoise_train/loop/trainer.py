@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -92,13 +92,7 @@ class Trainer(Generic[Network]):
         if checkpoint.exists():
             saved = load_checkpoint(checkpoint)
             self.record = Record(**saved["record"])
-            try:
-                for part, state in zip(self._parts(), saved["parts"], strict=True):
-                    part.load_state_dict(state)
-            except (RuntimeError, ValueError) as error:
-                raise InputError(
-                    f"{checkpoint}: holds another network than this run's. Train anew, with another --out."
-                ) from error
+            _restore(self._parts(), saved["parts"], checkpoint)
 
     def adopt(self, weights: dict[str, Tensor]) -> None:
         """Take weights that were trained elsewhere as the result."""
@@ -145,8 +139,7 @@ class Trainer(Generic[Network]):
 
     def result(self) -> Network:
         """The averaged weights that did best on the held-out data."""
-        if not math.isfinite(self.record.best_loss):
-            raise TrainingError(f"{self.checkpoint}: training has reached no weights with a finite loss.")
+        _require_weights(self.record, self.checkpoint)
         return self.best
 
     def _round_end(self, done: float) -> tuple[float, int]:
@@ -230,6 +223,29 @@ class Trainer(Generic[Network]):
             return
         parts = [part.state_dict() for part in self._parts()]
         save_checkpoint(self.checkpoint, {"record": asdict(self.record), "parts": parts})
+
+
+def load_best(network: nn.Module, checkpoint: Path) -> Record:
+    """Give `network` the weights that `Trainer.result` would, and freeze it."""
+    saved = load_checkpoint(checkpoint)
+    _require_weights(record := Record(**saved["record"]), checkpoint)
+    _restore([network.requires_grad_(False).eval()], saved["parts"][2:3], checkpoint)
+    return record
+
+
+def _restore(parts: list[nn.Module | torch.optim.Optimizer], states: list[Any], checkpoint: Path) -> None:
+    try:
+        for part, state in zip(parts, states, strict=True):
+            part.load_state_dict(state)
+    except (RuntimeError, ValueError) as error:
+        raise InputError(
+            f"{checkpoint}: holds another network than this run's. Train anew, with another --out."
+        ) from error
+
+
+def _require_weights(record: Record, checkpoint: Path) -> None:
+    if not math.isfinite(record.best_loss):
+        raise TrainingError(f"{checkpoint}: training has reached no weights with a finite loss.")
 
 
 def _optimisers(network: nn.Module, schedule: Schedule) -> list[torch.optim.Optimizer]:

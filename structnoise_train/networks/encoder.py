@@ -22,13 +22,49 @@ class Encoded:
     estimate: Tensor
     features: list[Tensor]
 
+    def halves(self) -> tuple["Encoded", "Encoded"]:
+        """Of the batch."""
+        first, second = zip(*(one.chunk(2) for one in (self.estimate, *self.features)), strict=True)
+        return Encoded(first[0], list(first[1:])), Encoded(second[0], list(second[1:]))
 
-class BaseEncoder(UNet):
-    """Planes are (N, 1, H, W) and standardised. `reach` is how far the inputs' own filters see."""
 
-    noise_sd: Tensor
+class BaseEncoder(nn.Module):
+    """Planes are (N, 1, H, W) and standardised, with sides that are multiples of `stride`."""
+
+    stride: int
+    pixel_bytes: int
     variance_gain: Tensor
     variance_floor: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("variance_gain", torch.ones(()))
+        self.register_buffer("variance_floor", torch.zeros(()), persistent=False)
+        self.keeper: LevelKeeper | None = None
+
+    def halo(self, margin: int) -> int:
+        """The context for features `margin` around a tile."""
+        raise NotImplementedError
+
+    def raw_variance(self, features: list[Tensor]) -> Tensor:
+        raise NotImplementedError
+
+    def for_export(self) -> None:
+        """Swap any part that ONNX cannot express for one that it can."""
+
+    def kept(self, estimate: Tensor, image: Tensor, mask: Tensor) -> Tensor:
+        """Training crops are smaller than the keeper's regions, so they go without it."""
+        return estimate if self.training or self.keeper is None else self.keeper(estimate, image, mask)
+
+    def variance(self, features: list[Tensor]) -> Tensor:
+        """The expected squared error of the estimate, as calibrated."""
+        return self.variance_gain * self.raw_variance(features) + self.variance_floor
+
+
+class UNetEncoder(UNet, BaseEncoder):
+    """`reach` is how far the inputs' own filters see."""
+
+    noise_sd: Tensor
 
     def __init__(self, config: LadderConfig, inputs: int, outputs: int, reach: int) -> None:
         super().__init__(inputs, outputs, config.encoder, config.encoder_blocks, config.dropout, config.light)
@@ -36,28 +72,19 @@ class BaseEncoder(UNet):
         # Four maps of the finest level are alive at once, beside the planes that go in and out.
         self.pixel_bytes = 4 * config.encoder[0] + 64
         self.register_buffer("noise_sd", torch.ones(()))
-        self.register_buffer("variance_gain", torch.ones(()))
-        self.register_buffer("variance_floor", torch.zeros(()), persistent=False)
         self.error_hidden = nn.Conv2d(config.encoder[0], 16, 1)
         self.error_out = Head(16)
-        self.keeper: LevelKeeper | None = None
 
     def halo(self, margin: int) -> int:
-        """The context for features `margin` around a tile."""
         return self.filter_reach + max(self.reach(margin), KEEPER_HALO if self.keeper else 0)
 
-    def kept(self, estimate: Tensor, image: Tensor, mask: Tensor) -> Tensor:
-        """Training crops are smaller than the keeper's regions, so they go without it."""
-        return estimate if self.training or self.keeper is None else self.keeper(estimate, image, mask)
-
-    def variance(self, finest: Tensor) -> Tensor:
-        """The expected squared error of the estimate. Training it leaves the estimate alone."""
-        raw = self.error_out(activate(self.error_hidden(finest.detach())))
-        sd = self.noise_sd * (0.25 * F.softplus(raw) + 1e-3)
-        return self.variance_gain * sd.square() + self.variance_floor
+    def raw_variance(self, features: list[Tensor]) -> Tensor:
+        """Training it leaves the estimate alone."""
+        raw = self.error_out(activate(self.error_hidden(features[0].detach())))
+        return (self.noise_sd * (0.25 * F.softplus(raw) + 1e-3)).square()
 
 
-class Encoder(BaseEncoder):
+class Encoder(UNetEncoder):
     """For one detector, whose noise a fixed filter whitens."""
 
     view_gains: Tensor

@@ -1,33 +1,63 @@
 """The ladder VAE (HDN) as training uses it: any image size, and mixed precision where it is faster."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from structnoise_infer.arrays import Array
+from structnoise_infer.frozen.manifest import Kind
 from structnoise_train.config import LadderConfig
 from structnoise_train.networks.decoder import Decoder
 from structnoise_train.networks.encoder import BaseEncoder, Encoded, Encoder
+from structnoise_train.networks.noise.base import masked_mean
+from structnoise_train.networks.noise.whitening import Whitener
+
+Drawn = Literal["signal", "deviations", "scaled"]
+"""What a decoder draws: the signal, its deviations from the estimate, or those over the estimate's sd."""
 
 
 class Ladder(nn.Module):
-    def __init__(
-        self, config: LadderConfig, encoder: Callable[[LadderConfig], BaseEncoder] = Encoder
-    ) -> None:
+    draws: Drawn = "signal"
+    kind: Kind = "detector"
+
+    def __init__(self, encoder: BaseEncoder, decoder: Decoder) -> None:
         super().__init__()
-        self.encoder, self.decoder = encoder(config), Decoder(config)
+        self.encoder, self.decoder = encoder, decoder
+
+    @staticmethod
+    def of(config: LadderConfig) -> "Ladder":
+        return Ladder(Encoder(config), Decoder(config))
+
+    def prepare(self, whitener: Whitener, images: Tensor, mask: Tensor, noise_sd: float) -> None:
+        """Scale an untrained ladder to these images."""
+        if isinstance(self.encoder, Encoder):
+            self.encoder.prepare(whitener, images, mask, noise_sd)
+            self.decoder.signal_sd.copy_(masked_mean(images.square(), mask).sqrt())
+
+    def further_inputs(self, image: Tensor) -> tuple[Tensor, ...]:
+        """Examples of what the encoder's graph takes beside the image and its mask."""
+        return ()
+
+    def detector_arrays(self) -> dict[str, Array]:
+        """What inference needs to make those."""
+        return {}
 
     def encode(self, image: Tensor, mask: Tensor) -> Encoded:
         return self._encode([image * mask, mask])
 
     def deviation(self, encoded: Encoded) -> Tensor:
         """How one sample of each image differs from its estimate."""
-        return self.sample(encoded.features, encoded.estimate.shape) - encoded.estimate
+        drawn = self.sample(encoded.features, size := encoded.estimate.shape)
+        if self.draws == "scaled":
+            return drawn * self.variance(encoded.features, size).sqrt()
+        return drawn - encoded.estimate if self.draws == "signal" else drawn
 
-    def variance(self, features: Sequence[Tensor], size: Sequence[int]) -> Tensor:
+    def variance(self, features: list[Tensor], size: Sequence[int]) -> Tensor:
         with precision(features[0]):
-            return self.encoder.variance(features[0])[..., : size[-2], : size[-1]]
+            return self.encoder.variance(features)[..., : size[-2], : size[-1]]
 
     def sample(
         self, features: Sequence[Tensor], size: Sequence[int], divergences: list[Tensor] | None = None

@@ -35,6 +35,13 @@ class Examples:
     noise: Frames
     decay: float | None
 
+    def recorded(self, planes: Float32, targets: bool = False) -> Float32:
+        """Inputs or `targets` in the input's units again."""
+        norm = self.norm
+        if targets and norm.knee:
+            return planes * np.float32(norm.knee)
+        return norm.expand(planes * np.float32(norm.scale) + np.float32(norm.level))
+
 
 def crop_pairs(
     inputs: Frames, targets: Frames, rng: np.random.Generator, count: int, side: int

@@ -6,7 +6,6 @@ from torch import Tensor
 
 from structnoise_train.config import Config
 from structnoise_train.data.standardised import Frames
-from structnoise_train.networks.encoder import Encoder
 from structnoise_train.networks.ladder import Ladder
 from structnoise_train.networks.noise.base import masked_mean
 from structnoise_train.networks.noise.whitening import Whitener
@@ -26,12 +25,11 @@ class PairsTask:
         self.epoch_steps = max(1, frames.pixels // (self.batch * self.side**2))
 
         torch.manual_seed(seed)
-        self.network = Ladder(config.ladder).to(frames.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = Ladder.of(config.ladder).to(frames.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         rng, whitener = np.random.default_rng(seed), Whitener().to(frames.device)
         side = min(256, examples.noise.side)
         whitener.fit(examples.noise.crops(rng, 2**20 // side**2, side)[0], rng)
-        assert isinstance(self.network.encoder, Encoder)
-        self.network.encoder.prepare(whitener, *frames.crops(rng, 2**20 // self.side**2, self.side), 1)
+        self.network.prepare(whitener, *frames.crops(rng, 2**20 // self.side**2, self.side), 1)
 
     def renew(self, averaged: Ladder, step: int, rng: np.random.Generator) -> None:
         pass

@@ -12,19 +12,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from structnoise_infer.arrays import Float32
 from structnoise_infer.engine.moments import GROUP
-from structnoise_infer.frozen.error_field import ErrorField
 from structnoise_infer.frozen.manifest import Blend
 from structnoise_train.data.spectra import apply_filter, periodogram, rings
 from structnoise_train.data.standardised import Data, Frames, Split
-from structnoise_train.loop.run import Recipe
+from structnoise_train.export.blend import best_share, blend_of
 from structnoise_train.networks.crps import fit_field
 from structnoise_train.networks.encoder import Encoded
 from structnoise_train.networks.ladder import Ladder
+from structnoise_train.options import Recipe
 from structnoise_train.unsupervised.made_up_pairs import add_noise
 
 _PIXELS, _SAMPLED_PIXELS, _DRAWS = 2**19, 2**17, 24
 _WINDOW, _ROUNDS = 32, 5
+_SHOWN, _SHOWN_PLANES = 3, 64
 # Of white noise that was measured in the images themselves, this share is assumed to be the specimen's grain.
 _GRAIN = 0.02
 
@@ -43,11 +45,13 @@ class Trial:
     present: Tensor
     error: Tensor
     variance: Tensor
+    noisy: Tensor
+    truth: Tensor
 
 
 @torch.no_grad()
-def calibrate(ladder: Ladder, data: Data, images: Split, recipe: Recipe) -> Blend:
-    """Set the ladder's variance gain and floor, and return the blend."""
+def calibrate(ladder: Ladder, data: Data, images: Split, recipe: Recipe) -> tuple[Blend, Float32, Float32]:
+    """Set the ladder's variance gain and floor. Return the blend, and a few made-up pairs."""
     rng = np.random.default_rng(recipe.seed)
     torch.manual_seed(recipe.seed)
     ladder.encoder.variance_gain.fill_(1)
@@ -76,13 +80,16 @@ def calibrate(ladder: Ladder, data: Data, images: Split, recipe: Recipe) -> Blen
     squared = torch.cat([trial.error for trial in trials]).square()
     variance = torch.cat([trial.variance for trial in trials])
     # The head has learned on truths with no texture, so it is too sure of itself in the calmest places.
-    even = _best_share(variance, variance.mean(), squared, range(7))
+    even = best_share(variance, variance.mean(), squared, range(7))
     gain, floor = float(squared.mean() / variance.mean()) * (1 - even), float(squared.mean()) * even
     ladder.encoder.variance_gain.fill_(gain)
     ladder.encoder.variance_floor.fill_(floor)
-    if not recipe.config.refine:
-        return Blend(1, 1, 1, plain=True)
-    return fit_blend(ladder, [replace(trial, variance=gain * trial.variance + floor) for trial in trials])
+    blend = Blend(1, 1, 1, plain=True)
+    if recipe.config.refine:
+        blend = fit_blend(ladder, [replace(one, variance=gain * one.variance + floor) for one in trials])
+    shown = [torch.cat([one.noisy.where(one.present, torch.nan), one.truth], 1) for one in trials[-_SHOWN:]]
+    noisy, truth = torch.cat(shown)[:_SHOWN_PLANES].transpose(0, 1).cpu().numpy()
+    return blend, noisy, truth
 
 
 def _scenes(ladder: Ladder, batches: list[tuple[Tensor, Tensor]]) -> tuple[list[_Scene], Tensor]:
@@ -98,9 +105,9 @@ def _scenes(ladder: Ladder, batches: list[tuple[Tensor, Tensor]]) -> tuple[list[
 def _unverified(data: Data, recipe: Recipe, scenes: Sequence[_Scene], rng: np.random.Generator) -> float:
     """The variance of the white noise that nothing but the noisy images vouches for."""
     detector, darks = data.detector, data.darks.all
-    fitted = recipe.gain is None and not recipe.flats and detector.source != "repeats"
+    fitted = recipe.gain is None and not recipe.flats and detector.source not in ("repeats", "photons")
     variance = fitted * float(data.shot(torch.cat([one.estimate for one in scenes])).mean())
-    if detector.source in ("rows", "columns"):
+    if detector.source in ("rows", "columns", "residual"):
         side = min(_WINDOW, darks.side)
         variance += float(periodogram(darks.crops(rng, 256, side)[0], side).median())
     return variance
@@ -116,7 +123,9 @@ def _trial(
     encoded, present = ladder.encode(noisy, mask), mask > 0
     variance = ladder.variance(encoded.features, truth.shape)
     residual = (noisy - encoded.estimate) * mask
-    return Trial(encoded, present, (truth - encoded.estimate)[present], variance[present]), residual
+    return Trial(
+        encoded, present, (truth - encoded.estimate)[present], variance[present], noisy, truth
+    ), residual
 
 
 def _as_planes(trial: Trial) -> Tensor:
@@ -149,22 +158,3 @@ def fit_blend(ladder: Ladder, trials: Sequence[Trial]) -> Blend:
         pair = (draws[:2] - shift) * (variance / (spread * (1 - 1 / len(draws)) + 1e-12)).sqrt()
         planes.append(torch.cat([_as_planes(trial), variance, trial.present, *pair], 1))
     return blend_of(torch.cat(columns, 1), fit_field(*torch.cat(planes).split_with_sizes([1, 1, 1, 2], 1)))
-
-
-def blend_of(pixels: Tensor, field: ErrorField | None = None) -> Blend:
-    """`pixels` has four rows: the error, the one-pass variance, and the samples' mean and variance."""
-    error, variance, shift, spread = pixels
-    mean_weight = float(((error * shift).mean() / shift.square().mean()).clamp(0, 1))
-    squared, spread_gain = (error - mean_weight * shift).square(), float(variance.mean() / spread.mean())
-    variance_weight = _best_share(variance, spread_gain * spread, squared, range(1, 10))
-    return Blend(mean_weight, variance_weight, spread_gain, field)
-
-
-def _best_share(variance: Tensor, other: Tensor, squared: Tensor, tenths: range) -> float:
-    """The share of `other` in a mix with `variance` whose best multiple makes the errors likeliest."""
-
-    def misfit(share: float) -> float:
-        mixed = torch.lerp(variance, other, share)
-        return float(mixed.log().mean() + (squared / mixed).mean().log())
-
-    return min((count / 10 for count in tenths), key=misfit)

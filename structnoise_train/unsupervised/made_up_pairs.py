@@ -5,17 +5,29 @@ Turning a result moves well-measured signal into it, so these pairs teach what n
 Shrinking it restores the fine detail that denoising has smoothed.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from structnoise_infer.arrays import Array
 from structnoise_train.data.standardised import ALL_TURNS, Data, Frames
+from structnoise_train.general import specimens
+from structnoise_train.general.canvas import Canvas
 from structnoise_train.networks.ladder import Ladder
 
 _WARPED_SHARE, _MAX_SHRINK = 0.6, 1.5
 _RESIDUAL_SHARE = 0.3
 _FLAT_SHARE, _SPOT_SHARE, _SPOTS = 0.02, 0.1, 5
+_PADDED_SHARE, _SPECIMEN_SHARE = 0.02, 0.2
+# For each made-up specimen, the range of its strength in noise sd.
+_SPECIMENS: list[tuple[Callable[[Canvas], Array], float, float]] = [
+    (specimens.puncta, 1.5, 10),
+    (lambda canvas: specimens.fibres(canvas, upright=True) * canvas.sign(0.2), 1, 8),
+    (specimens.shading, 0.5, 6),
+]
 _EXPOSED_SHARE, _EXPOSURE_SD = 0.3, 0.1
 
 
@@ -47,7 +59,18 @@ class Pairs:
         noisy, recorded = add_noise(
             self.data, truth, self.residuals if from_images else self.data.darks.all, rng
         )
+        if rng.random() < _PADDED_SHARE:
+            # As after registration, a border has one value and no noise.
+            border, width = [slice(None)] * 2, int(rng.integers(1, side // 2))
+            border[rng.integers(2)] = slice(width) if rng.random() < 0.5 else slice(-width, None)
+            noisy[..., border[0], border[1]] = truth[..., border[0], border[1]] = self._padding(rng)
         return noisy, truth, mask * recorded
+
+    def _padding(self, rng: np.random.Generator) -> float:
+        """An input of 0 if the network can be shown that, or the lowest of the images."""
+        norm = self.data.norm
+        zero, lowest = -(norm.offset + norm.level) / norm.scale, (norm.low - norm.level) / norm.scale
+        return zero if norm.limits[0] < zero < norm.limits[1] and rng.random() < 0.7 else lowest
 
     def _warped(self, rng: np.random.Generator, count: int, side: int) -> tuple[Tensor, Tensor]:
         source = min(2 * side, self.signals.side)
@@ -60,9 +83,9 @@ class Pairs:
         return truth, ((mask - 1).abs() < 0.01).float()
 
     def _varied(self, signal: Tensor, rng: np.random.Generator) -> Tensor:
-        """Now and then, change the exposure, or give an empty field or bright spots.
+        """Now and then, change the exposure, or give an empty field, bright spots or a made-up specimen.
 
-        The training images may have neither, but the denoiser must leave the one flat and keep the other.
+        The training images may have none of them, but the denoiser must keep them all.
         """
         side, shape, norm = signal.shape[-1], (len(signal), 1, 1, 1), self.data.norm
         exposure = rng.lognormal(0, _EXPOSURE_SD, shape) ** (rng.random(shape) < _EXPOSED_SHARE)
@@ -77,6 +100,12 @@ class Pairs:
                 for y, x, width, height in rng.random((max(1, _SPOTS * side**2 // 64**2), 4)):
                     distance = (axis[:, None] - y * side).square() + (axis - x * side).square()
                     crop += height * norm.limits[1] * (-distance / (2 * (0.5 + 2 * width) ** 2)).exp()
+            elif kind > 1 - _SPECIMEN_SHARE:
+                draw, *strengths = _SPECIMENS[rng.integers(len(_SPECIMENS))]
+                canvas, sd = Canvas(rng, (1, side, side)), (1 + self.data.shot(crop).mean()).sqrt()
+                crop += canvas.between(*strengths) * sd * torch.from_numpy(draw(canvas)).to(crop)
+                # Light is never negative where there is shot noise.
+                crop.clamp_(dark if norm.gain else norm.limits[0], norm.limits[1])
         return signal
 
 
