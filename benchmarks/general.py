@@ -1,72 +1,93 @@
-"""Train the general model on the public images, and score it on sets that it never saw.
+"""Score a general model on sets that it never saw, and draw what it makes of real images.
 
-    python benchmarks/general.py DATA --out models/general --minutes 240 --score SETS/scmos SETS/ct
+    python benchmarks/general.py SETS/scmos SETS/ct [--model general] [--real DATA --out real.jpg]
 
-With --minutes 0 it only scores. The same command resumes a run that was stopped.
+A region's two figures are its variance ratio and its coverage, from 40 samples.
 """
 
 import argparse
 from pathlib import Path
 
-import imagecodecs
+import matplotlib.pyplot as plt
 import numpy as np
 import tifffile
-from quality import COLUMNS, print_table, row
+from quality import print_table
 
 from structnoise_infer import Settings, denoise, load_model
 from structnoise_infer.engine.model import Model
+from structnoise_infer.settings import Stripes
 from structnoise_train.evaluate import score
-from structnoise_train.general.training import train_general
+
+BOXES = ((3, 3), (8, 8), (32, 32), (64, 64), (32, 1), (1, 32))
+SIDE = 320
+REAL: dict[str, Stripes] = {
+    "sem_curtain_particles": "columns",
+    "lightsheet_brain": "auto",
+    "sinogram_neutron": "auto",
+    "afm_btfo": "auto",
+    "stem_lattice": "auto",
+}
 
 
-def set_rows(model: Model, folder: Path) -> list[list[str]]:
+def set_row(model: Model, folder: Path) -> list[str]:
     test, truth, darks = (
         tifffile.imread(folder / f"{name}.tif") for name in ("test", "truth", "calibration")
     )
-    rows = []
-    for name, calibration in (("none", None), ("darks", darks)):
-        result = denoise(test, model=model, calibration=calibration, allow_mismatch=True)
-        # Without darks the detector's offset stays in, and the truth has none.
-        mean = result.mean + result.offsets[0] - darks.mean(dtype=np.float64)
-        rows.append([folder.name, name, *row(score(mean, result.variance, truth)), result.verdict.status])
-    return rows
+    result = denoise(test, model=model, settings=Settings(samples=40, save_samples=40))
+    assert result.samples is not None
+    # Without darks the detector's offset stays in, and the truth has none.
+    offset = darks.mean(dtype=np.float64)
+    scores = score(result.mean - offset, result.variance, truth)
+    calibrated = denoise(test, model=model, calibration=darks, settings=Settings(fast=True)).mean
+    row = [folder.name, f"{scores.psnr:.2f}", f"{score(calibrated, None, truth).psnr:.2f}"]
+    row.append(f"{scores.variance_ratio:.2f}, {scores.coverage90:.2f}")
+    for rows, columns in BOXES:
+        down, across = truth.shape[1] // rows, truth.shape[2] // columns
+        if not down or not across:
+            row.append("")
+            continue
+        error, samples = (
+            one[..., : down * rows, : across * columns]
+            .reshape(-1, len(truth), down, rows, across, columns)
+            .mean((3, 5))
+            for one in (result.mean - offset - truth, result.samples)
+        )
+        spread = samples.var(0, ddof=1)
+        row.append(f"{spread.mean() / np.mean(error**2):.2f}, {np.mean(error**2 < 1.685**2 * spread):.2f}")
+    return row
 
 
-def clean_row(model: Model, data: Path) -> list[str]:
-    """The lowest PSNR that each kind of clean picture comes back with."""
-    kinds = [
-        [imagecodecs.imread(data / f"clean/kodak/{number:02}.png").mean(axis=2) for number in (3, 9, 15, 21)],
-        [tifffile.imread(data / f"clean/plant/{name}.tif") for name in ("e4a1", "m02g_crop", "appleCells")],
-        [tifffile.imread(data / "clean/cells/fly_01_POS218_F.tif")],
-        [tifffile.imread(data / "clean/ct_cranium/cranium_hu.tif")[16:96:32]],
-    ]
-    found = [
-        [
-            score(
-                denoise(one, model=model, settings=Settings(fast=True), axes="ZYX"[-one.ndim :]).mean,
-                None,
-                one,
-            )
-            for one in kind
-        ]
-        for kind in kinds
-    ]
-    return [f"{min(scores.psnr for scores in kind):.1f}" for kind in found]
+def draw_real(model: Model, data: Path, out: Path) -> None:
+    figure, grid = plt.subplots(3, len(REAL), figsize=(3 * len(REAL), 9.3), layout="constrained")
+    for axes, (name, stripes) in zip(grid.T, REAL.items(), strict=True):
+        scan = tifffile.imread(data / f"real/{name}.tif")
+        mean = denoise(scan, model=model, settings=Settings(fast=True, stripes=stripes)).mean
+        middle = tuple(slice(max(0, (length - SIDE) // 2), (length + SIDE) // 2) for length in scan.shape)
+        scan, mean = scan[middle], mean[middle]
+        grey, reach = np.percentile(mean, [0.5, 97]), 3 * np.std(scan - mean)
+        for axis, picture, span in zip(
+            axes, (scan, mean, scan - mean), (grey, grey, (-reach, reach)), strict=True
+        ):
+            axis.imshow(picture, cmap="gray", vmin=span[0], vmax=span[1], interpolation="nearest")
+            axis.set(xticks=[], yticks=[])
+        axes[0].set_title(name.replace("_", " ") + ("" if stripes == "auto" else f"\n--stripes {stripes}"))
+    for axis, title in zip(grid[:, 0], ("input", "result", "removed, enlarged"), strict=True):
+        axis.set_ylabel(title, size="large")
+    figure.savefig(out, dpi=110, pil_kwargs={"quality": 88})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--minutes", type=float, default=240)
-    parser.add_argument("--score", type=Path, nargs="*", default=[])
+    parser.add_argument("sets", type=Path, nargs="*")
+    parser.add_argument("--model", default="general")
+    parser.add_argument("--real", type=Path, metavar="DATA")
+    parser.add_argument("--out", type=Path, default=Path("real.jpg"))
     arguments = parser.parse_args()
-    if arguments.minutes:
-        train_general(arguments.data / "clean", out=arguments.out, minutes=arguments.minutes)
-    model = load_model(arguments.out)
-    rows = [one for folder in arguments.score for one in set_rows(model, folder)]
-    print_table(["set", "calibration", *COLUMNS, "fit check"], rows)
-    print_table(["photographs", "plant sections", "cells", "CT"], [clean_row(model, arguments.data)])
+    model = load_model(arguments.model)
+    heads = ["set", "PSNR", "with darks", "pixels", *(f"{rows}×{columns}" for rows, columns in BOXES)]
+    print_table(heads, [set_row(model, folder) for folder in arguments.sets])
+    if arguments.real:
+        draw_real(model, arguments.real, arguments.out)
 
 
 if __name__ == "__main__":
