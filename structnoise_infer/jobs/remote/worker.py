@@ -75,7 +75,8 @@ class Worker:
         request, series = shared.request, shared.series
         with self._lock:
             try:
-                opened = self._files[request] = self._files.pop(request, None) or _open(request)
+                opened = self._files.pop(request) if request in self._files else _open(request)
+                self._files[request] = opened
                 if series < len(opened.images) and series not in opened.signatures:
                     opened.signatures[series] = signature(opened.images[series])
             except InputError as error:
