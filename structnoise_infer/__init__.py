@@ -17,7 +17,7 @@ from structnoise_infer.errors import (
     UsageError,
     WorkerError,
 )
-from structnoise_infer.settings import Settings
+from structnoise_infer.settings import Settings, Stripes
 from structnoise_infer.version import __version__
 
 __all__ = [
@@ -34,6 +34,7 @@ __all__ = [
     "OutputError",
     "Result",
     "Settings",
+    "Stripes",
     "StructnoiseError",
     "UsageError",
     "WorkerError",
@@ -47,6 +48,7 @@ __all__ = [
     "measure_function",
     "open_result",
     "watch",
+    "write_csv",
 ]
 
 _MODULES = {
@@ -65,6 +67,7 @@ _MODULES = {
     "Result": "results.opening",
     "open_result": "results.opening",
     "watch": "jobs.watch",
+    "write_csv": "measuring.table",
 }
 
 if TYPE_CHECKING:
@@ -77,6 +80,7 @@ if TYPE_CHECKING:
     from structnoise_infer.jobs.watch import watch
     from structnoise_infer.measuring.functions import Interval, measure_function
     from structnoise_infer.measuring.regions import Measurement, measure
+    from structnoise_infer.measuring.table import write_csv
     from structnoise_infer.results.opening import Result, open_result
 else:
 

@@ -1,6 +1,6 @@
 """The outcome of a check."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +9,7 @@ ADVICE = (
     "Use the detector settings that the model was trained for, or train a model for these with "
     "`structnoise train`."
 )
+_MUCH_STRAIGHT = 2
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,20 @@ class Verdict:
         if self.status == "not checked":
             return f"not checked against the model: {problems}."
         return f"the data does not fit the model: {problems}. {self.advice}"
+
+    @property
+    def notes(self) -> list[str]:
+        """What a user should know even if the check passed."""
+        return notes_on(self.figures)
+
+
+def notes_on(figures: Mapping[str, float | None]) -> list[str]:
+    return [
+        f"straight structure along the {direction} was kept, since it may be the specimen. If it is noise, "
+        f"use --stripes {direction}"
+        for direction in ("columns", "rows")
+        if (figures.get(f"straight_{direction}") or 0) > _MUCH_STRAIGHT
+    ]
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:

@@ -34,7 +34,7 @@ def test_denoising_imports_nothing_of_training(tmp_path):
     modules = imported_by("denoise", tmp_path / "scan.tif", "--samples", "2", "--model", "general")
     assert (tmp_path / "scan.ome.zarr").is_dir()
     assert "onnxruntime" in modules
-    assert not modules & {"torch", "onnx", "scipy"}
+    assert not modules & {"torch", "onnx", "scipy", "napari", "qtpy"}
 
 
 @pytest.mark.parametrize("command", [(), ("denoise",), ("models", "pack")])

@@ -47,4 +47,4 @@ def opened(source: Source, reading: Reading) -> Iterator[list[Image]]:
         with open_images(source) as images:
             yield images
     else:
-        yield [from_array(source, axes=reading.axes)]
+        yield [from_array(source, axes=reading.axes, lazy=True)]

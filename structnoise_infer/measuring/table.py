@@ -9,6 +9,7 @@ from pathlib import Path
 from structnoise_infer.errors import OutputError
 from structnoise_infer.measuring.regions import Measurement
 from structnoise_infer.ownership import FileKind
+from structnoise_infer.paths import PathLike
 from structnoise_infer.publishing import publishing, reserve
 
 _COLUMNS = rb"label,(series,)?(t,)?(c,)?(z,)?pixels,mean,sd,low,high,fit\n"
@@ -30,8 +31,9 @@ def csv_lines(rows: Iterable[Measurement]) -> Iterator[str]:
         buffer.truncate()
 
 
-def write_csv(rows: Iterable[Measurement], path: Path, *, overwrite: bool = False) -> None:
+def write_csv(rows: Iterable[Measurement], path: PathLike, *, overwrite: bool = False) -> None:
     """The file gets its name only when it is whole. Only an earlier table is ever replaced."""
+    path = Path(path)
     reserve(path, TABLE)
     if path.exists() and not overwrite:
         raise OutputError(f"{path}: exists. Replace it with --overwrite, or choose another --out.")
