@@ -106,6 +106,7 @@ def test_the_measuring_page_runs(scans, cli):
 def test_the_python_of_the_reference_runs(scans, cli):
     assert run_page("inputs.md", cli, ["python"])["volume"].shape == (2, 64, 64)
     assert run_page("denoising.md", cli, ["python"])["outcome"].status == "written"
+    assert run_page("results.md", cli, ["python"])["corner"].shape == (16, 16)
 
 
 @pytest.mark.parametrize("command", ["denoise", "watch", "measure", "check"])
