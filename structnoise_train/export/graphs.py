@@ -54,7 +54,7 @@ def export_ladder(ladder: Ladder) -> dict[str, bytes]:
     encoder = EncoderGraph(ladder)
 
     def planes(batch: int, rows: int, columns: int) -> Example:
-        inputs = _encoder_inputs(ladder, rows, columns)
+        inputs = _encoder_inputs(ladder, rows, columns, batch)
         encoded = ladder.encoder(*inputs)
         return inputs, (encoded.estimate, ladder.encoder.variance(encoded.features), *encoder(*inputs)[2:])
 
@@ -103,7 +103,7 @@ def export_estimate(ladder: Ladder) -> dict[str, bytes]:
     ladder = frozen(ladder)
 
     def planes(batch: int, rows: int, columns: int) -> Example:
-        inputs = _encoder_inputs(ladder, rows, columns)
+        inputs = _encoder_inputs(ladder, rows, columns, batch)
         return inputs, (ladder.encoder(*inputs).estimate,)
 
     return {ENCODER: export_encoder(EstimateGraph(ladder), planes, ["estimate"])}
@@ -127,9 +127,16 @@ def frozen(network: Network) -> Network:
     return copy.deepcopy(network).cpu().eval()
 
 
-def _encoder_inputs(ladder: Ladder, rows: int, columns: int) -> tuple[Tensor, ...]:
+def largest_batch(ladder: Ladder) -> int:
+    """Of windows in one run of the encoder. A GPU needs many small ones at once."""
+    return 256 if ladder.kind == "detector" else 1
+
+
+def _encoder_inputs(ladder: Ladder, rows: int, columns: int, batch: int = 1) -> tuple[Tensor, ...]:
     generator, stride = torch.Generator().manual_seed(0), ladder.encoder.stride
-    image = torch.randn(1, 1, rows * stride, columns * stride, generator=generator)
+    image = torch.randn(
+        min(batch, largest_batch(ladder)), 1, rows * stride, columns * stride, generator=generator
+    )
     return image, torch.ones_like(image), *ladder.further_inputs(image)
 
 
@@ -148,7 +155,8 @@ def export_encoder(
     """The inputs end with those of a `guide`, whose shapes are fixed."""
     inputs = example(*_SIZE)[0]
     planes = inputs[: len(inputs) - len(guide)]
-    shapes = (*map(_sides, planes), *({} for _ in guide))
+    batch = {0: _BATCH} if len(inputs[0]) > 1 else {}
+    shapes = (*(_sides(one) | batch for one in planes), *({} for _ in guide))
     names = [*["image", "mask", "bands", "figures"][: len(planes)], *guide]
     return export_graph(ENCODER, graph, example, [shapes], names, outputs)
 
