@@ -45,7 +45,7 @@ def saved(frames: Array, path: Path) -> Path:
 
 
 def trained(model: Path, *files: Path, **options: Any) -> Path:
-    return model if model.exists() else train_pairs(*files, out=model, **options).model
+    return model if model.exists() else train_pairs(*files, out=model, fallback=False, **options).model
 
 
 def simulated_row(data: Path, kind: str, out: Path, minutes: float) -> list[str]:

@@ -2,7 +2,7 @@
 
     python benchmarks/quality.py SETS/scmos SETS/ct --out RUNS --minutes 10
 
-A model that is already in RUNS is scored without training it again.
+A model that is already in RUNS is scored without training it again. So is one that fails the gate.
 """
 
 import argparse
@@ -39,6 +39,7 @@ def trained(
             config=config,
             seed=seed,
             start=start,
+            fallback=False,
         )
     return model
 

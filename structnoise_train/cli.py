@@ -363,7 +363,7 @@ def evaluate(
     for name, value in asdict(scores).items():
         if name != "regions":
             typer.echo(f"{name:15} {'-' if value is None else round(value, 3)}")
-    for one in scores.regions:
+    for one in scores.regions or ():
         size = f"{one.rows}×{one.columns} means"
         typer.echo(f"{size:15} coverage90 {one.coverage90:.2f}, variance_ratio {one.variance_ratio:.2f}")
 

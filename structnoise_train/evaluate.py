@@ -46,7 +46,7 @@ class Scores:
     sharpness: float | None
     pixels: int
     left_out: int
-    regions: tuple[Region, ...] = ()
+    regions: tuple[Region, ...] | None = None
 
 
 def score(mean: Array, variance: Array | None, truth: Array) -> Scores:

@@ -74,6 +74,13 @@ def test_a_store_scores_as_its_arrays(tmp_path, honest, zarr_format):
     assert evaluate(result, truth_file) == score(mean, None, truth)
     store.create_group("variance").create_array("0", data=variance[:, None])
     assert evaluate(result, truth_file) == score(*honest)
+    for number in range(10):
+        drawn = mean + np.sqrt(variance) * np.random.default_rng(number + 9).normal(size=mean.shape)
+        store.create_array(f"samples/{number}/0", data=drawn[:, None])
+    regions = evaluate(result, truth_file).regions
+    assert [(one.rows, one.coverage90) for one in regions[:2]] == [
+        (n, pytest.approx(0.9, abs=0.03)) for n in (1, 3)
+    ]
     tifffile.imwrite(truth_file, truth[0])
     with pytest.raises(InputError, match="shape"):
         evaluate(result, truth_file)

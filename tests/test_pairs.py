@@ -11,12 +11,13 @@ from msgspec.structs import replace
 from scans import attributes, names, read, save
 from test_training import CPU, TINY
 
-from structnoise_infer import InputError, MismatchError, Settings, UsageError, denoise
+from structnoise_infer import MismatchError, Settings, UsageError, denoise
 from structnoise_infer.engine import kspace
 from structnoise_infer.shipping import verify_model
 from structnoise_infer.synthetic import tissue
 from structnoise_train.data.noise_recipes import RECIPES
 from structnoise_train.data.standardised import Frames
+from structnoise_train.detector.registration import registered
 from structnoise_train.networks.encoder import Encoded
 from structnoise_train.noise2noise.completion import completed
 from structnoise_train.noise2noise.examples import prepare_examples
@@ -79,8 +80,8 @@ def test_it_is_handled_like_any_model_but_gives_no_samples(cli, hdr, model, tmp_
         assert (done.code, "no posterior" in done.err) == (2, True)
     with pytest.raises(UsageError, match="other models do"):
         denoise(np.ones((2, 32, 32)), model=hdr, channel_models={1: model}, axes="CYX")
-    again = cli("export", f"{hdr}.run", "--out", tmp_path / "again", "--json")
-    assert json.loads(again.out)["manifest"]["blend"] is None
+    again = json.loads(cli("export", f"{hdr}.run", "--out", tmp_path / "again", "--json").out)
+    assert (again["manifest"]["blend"], again["passed"]) == (None, True)
 
 
 def test_measured_frequencies_are_put_back_and_other_scans_refused(tmp_path):
@@ -162,13 +163,27 @@ def test_a_repeat_is_never_its_own_target(count):
 
 
 @pytest.mark.parametrize("kind", RECIPES)
-def test_true_pairs_pass_and_shifted_ones_do_not(kind):
+def test_true_pairs_pass_and_shifted_ones_are_moved_back(kind):
     truth, first, second = (np.block([list(one[:2]), list(one[2:])]) for one in recorded(kind, 4))
     first = np.nan_to_num(first)
-    check_pairs([first, first], [second, truth])
+    assert not check_pairs([first, first], [second, truth])
     if kind not in ("impulse", "kspace"):
-        with pytest.raises(InputError, match=r"shifted by about [234] rows and -[456] columns"):
-            check_pairs([first], [np.roll(second, (3, -5), (0, 1))])
+        moved = np.roll(second, (3, -5), (0, 1))
+        assert check_pairs([first], [moved])
+        assert np.isnan(back := registered(moved, first))[-2:].all()
+        shifts = [(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1)]
+        inner = (slice(8, -8),) * 2
+        assert any(np.array_equal(np.roll(back, at, (0, 1))[inner], second[inner], True) for at in shifts)
+
+
+@pytest.mark.parametrize("as_repeats", [False, True])
+def test_recordings_that_moved_differ_by_their_noise_alone(as_repeats):
+    rng = np.random.default_rng(0)
+    scene = 4 * tissue(rng, (96, 96))
+    frames = [np.float32(np.roll(scene, 2 * n, 1) + rng.normal(size=scene.shape)) for n in range(4)]
+    sides = (frames, []) if as_repeats else (frames[:2], frames[2:])
+    examples = prepare_examples(*sides, [], compress=False, undersampled=False, device=CPU)
+    assert examples.norm.scale == pytest.approx(1, rel=0.05)
 
 
 @pytest.mark.parametrize(

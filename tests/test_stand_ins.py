@@ -5,14 +5,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scans import planes
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, shift
+from scipy.signal import lfilter
 
 from structnoise_infer.errors import InputError, MismatchError
 from structnoise_infer.stats.derived import Derived, pieces
 from structnoise_infer.stats.lines import noise_from_lines
 from structnoise_infer.stats.repeats import noise_from_repeats
 from structnoise_infer.synthetic import scmos_noise, tissue
-from structnoise_train.detector import survey, survey_lines, survey_repeats
+from structnoise_train.detector import survey, survey_images, survey_lines, survey_repeats
+from structnoise_train.detector.gain import find_photons
 
 SHAPE = (16, 128, 128)
 CELLS = np.stack([tissue(np.random.default_rng(seed), SHAPE[1:]) for seed in range(SHAPE[0])])
@@ -94,6 +96,47 @@ def test_a_fixed_pattern_across_the_lines_is_named_and_left(rng):
     found = survey_lines(planes(CELLS + white(rng) + 2 * white(rng, (16, 128, 1)) + white(rng, 128)))
     assert found.detector.source == "rows"
     assert any("columns too" in note and "same in every frame" in note for note in found.detector.notes)
+
+
+def drifting(rng):
+    """Each row's offset is half the last one's, plus a new draw."""
+    return lfilter([1], [1, -0.5], white(rng, (16, 128, 1)), axis=1)
+
+
+@pytest.mark.parametrize(
+    ("make", "source"),
+    [
+        (lambda rng: white(rng, (16, 128, 1)), "rows"),
+        (drifting, "residual"),
+        (lambda rng: gaussian_filter(9 * white(rng), (0, 1, 5)), "residual"),
+    ],
+    ids=["rows", "drifting rows", "streaks"],
+)
+def test_images_alone_give_noise_of_the_right_strength(rng, make, source):
+    noise = (make(rng) + 0.3 * white(rng))[:6]
+    found = survey_images(planes(CELLS[:6] + noise))
+    assert found.detector.source == source
+    assert np.nanstd(found.darks) == pytest.approx(noise.std(), rel=0.12)
+
+
+def test_the_users_word_on_stripes_decides_what_is_noise(rng):
+    images = planes(CELLS[:2] + white(rng, (2, 128, 1)) + 0.3 * white(rng)[:2])
+    told = {stripes: np.nanstd(survey_images(images, stripes=stripes).darks) for stripes in ("rows", "none")}
+    assert told["none"] < 0.6 < 0.85 < told["rows"]
+
+
+@pytest.mark.parametrize(("size", "photons"), [(1, 0.05), (1, 3), (255, 0.5)])
+def test_a_photon_counter_is_known_by_its_counts(rng, size, photons):
+    found = survey_images(planes(size * rng.poisson(photons * LIGHT))).detector
+    assert (found.source, found.offset, found.gain) == ("photons", 0, size)
+    assert find_photons(planes(np.maximum(np.round(4 * white(rng)), 0))) is None
+
+
+@pytest.mark.parametrize("step", [0.3, 2.3])
+def test_repeats_that_moved_are_registered(rng, step):
+    frames = [shift(5 * CELLS[0], (step * (n % 2), -step * (n % 3)), mode="wrap") for n in range(8)]
+    found = survey_repeats(planes(frames + white(rng, (8, 128, 128))), [])
+    assert np.nanstd(found.darks) == pytest.approx(1, rel=0.1)
 
 
 def test_gaps_padding_and_mixed_sizes_do_not_move_the_noise(rng):
@@ -185,7 +228,6 @@ def test_darks_that_miss_the_noise_point_to_repeats(rng):
 @pytest.mark.parametrize(
     ("scenes", "reason"),
     [
-        ([np.roll(CELLS[0], step % 2, axis=1) for step in range(8)], "moves"),
         ([CELLS[0] * (1 - step / 30) for step in range(8)], "brightness"),
         ([CELLS[0] + step / 10 for step in range(8)], "drift"),
         (CELLS[:8], "changes"),

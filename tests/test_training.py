@@ -19,12 +19,15 @@ from structnoise_train.data.sources import read_planes
 from structnoise_train.export import graphs
 from structnoise_train.loop import trainer as loop
 from structnoise_train.loop.checkpoint import load_checkpoint
-from structnoise_train.loop.run import Recipe, absolute, load_data
 from structnoise_train.networks.ladder import Ladder
 from structnoise_train.networks.noise import build_noise_model
+from structnoise_train.options import Recipe, absolute
 from structnoise_train.training import Observer, export, train, train_noise
-from structnoise_train.unsupervised.ladder_task import LadderTask
+from structnoise_train.unsupervised import freezing
+from structnoise_train.unsupervised.inputs import Inputs
+from structnoise_train.unsupervised.methods import ladder_task
 from structnoise_train.unsupervised.noise_task import NoiseTask
+from structnoise_train.unsupervised.risks import sure
 
 TINY = Config(
     "tiny",
@@ -59,7 +62,8 @@ def files(tmp_path_factory):
 
 def start(files, out, **options):
     options = {"calibration": files / "darks.tif", "config": TINY, "gain": 2, "device": "cpu"} | options
-    return train(files / "noisy.tif", out=out, **options)
+    # So tiny a network is no match for the general model.
+    return train(files / "noisy.tif", out=out, fallback=False, **options)
 
 
 def stop_after(calls):
@@ -88,7 +92,7 @@ def data(files):
     recipe = Recipe(
         noisy=absolute(files / "noisy.tif"), calibration=absolute(files / "darks.tif"), gain=2, config=TINY
     )
-    return load_data(recipe, CPU)[0]
+    return Inputs.read(recipe).prepare(CPU)[0]
 
 
 @pytest.mark.parametrize("settings", [Settings(fast=True), Settings(samples=16)])
@@ -119,6 +123,7 @@ def test_the_log_and_the_report(trained):
     page = outcome.report.read_text(encoding="utf-8")
     assert "&lt;b&gt;model" in page
     assert "only 300 steps" in page
+    assert all(words in page for words in ("default model", "trained model", "8×8"))
     assert page.count("<img") == page.count('src="data:image/png') >= 9
 
 
@@ -146,14 +151,12 @@ def test_a_fixed_pattern_is_aligned_by_the_origin_or_refused(trained):
     assert streaks[16, 32] < 0.5 * streaks[0, 0]
 
 
-def test_export_freezes_a_run_again_and_only_if_onnxruntime_agrees(trained, tmp_path, monkeypatch):
-    run = trained[0].report.parent
-    again = export(run, out=tmp_path / "again", device="cpu")
-    assert again.manifest.blend == trained[0].manifest.blend
-    monkeypatch.setattr(graphs.Graph, "fetch", lambda self, value: value.numpy() + 0.1)
+def test_nothing_is_exported_unless_onnxruntime_agrees(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(graphs, "_TOLERANCE", -1)
+    monkeypatch.setattr(freezing, "calibrate", lambda *_: (None, None, None))
     with pytest.raises(TrainingError, match="does not reproduce"):
-        export(run, out=tmp_path / "wrong", device="cpu")
-    assert [path.name for path in tmp_path.iterdir()] == ["again"]
+        export(trained[0].report.parent, out=tmp_path / "wrong", device="cpu")
+    assert not list(tmp_path.iterdir())
 
 
 def test_nothing_is_replaced_unasked(trained, files, tmp_path):
@@ -238,16 +241,28 @@ def test_train_noise_learns_the_rows_and_serves_train(cli, tmp_path):
     assert json.loads(done.out)["noise_nll"] == pytest.approx(1.42, abs=0.15)
 
 
-class Flaky(NoiseTask):
-    bad = range(0)
+class Toy:
+    """A line fitted to noise, whose loss is NaN at the `bad` steps."""
+
+    epoch_steps, bad = 1, range(0)
+
+    def __init__(self, outputs=1):
+        torch.manual_seed(0)
+        self.network = torch.nn.Linear(2, outputs)
+
+    def renew(self, averaged, step, rng):
+        pass
 
     def loss(self, step, done, rng):
-        loss, figures = super().loss(step, done, rng)
-        return loss * (np.nan if step in self.bad else 1), figures
+        loss = self.network(torch.randn(8, 2)).square().mean()
+        return loss * (np.nan if step in self.bad else 1), {}
+
+    def validate(self, averaged):
+        return float(averaged.weight.square().sum())
 
 
-def test_a_non_finite_loss_is_skipped_and_a_lasting_one_stops_the_run(data, tmp_path):
-    task = Flaky(TINY, data, 0)
+def test_a_non_finite_loss_is_skipped_and_a_lasting_one_stops_the_run(tmp_path):
+    task = Toy()
     task.bad = range(3, 6)
     trainer = loop.Trainer(task, replace(TINY.noise_schedule, max_steps=12), tmp_path / "a.pt", 0)
     trainer.run(lambda: 600, lambda: None)
@@ -259,48 +274,47 @@ def test_a_non_finite_loss_is_skipped_and_a_lasting_one_stops_the_run(data, tmp_
         loop.Trainer(task, TINY.noise_schedule, tmp_path / "b.pt", 0).run(lambda: 600, lambda: None)
 
 
-def test_the_best_weights_are_kept_and_a_kill_finds_a_checkpoint(data, tmp_path, monkeypatch):
+def test_the_best_weights_are_kept_and_a_kill_finds_a_checkpoint(tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "_SAVE_SECONDS", 0)
-    task, scores, seen, saved = NoiseTask(TINY, data, 0), iter([3, 1, np.nan, 2, 5, 5]), [], []
-    task.validate = lambda averaged: seen.append(averaged.out.bias.clone()) or next(scores)
+    task, scores, seen, saved = Toy(), iter([3, 1, np.nan, 2, 5, 5]), [], []
+    task.validate = lambda averaged: seen.append(averaged.bias.clone()) or next(scores)
     path = tmp_path / "noise.pt"
     trainer = loop.Trainer(task, replace(TINY.noise_schedule, max_steps=6), path, 0)
     trainer.run(lambda: 600, lambda: saved.append(path.exists() and load_checkpoint(path)["record"]["steps"]))
-    assert torch.equal(trainer.result().out.bias, seen[1])
+    assert torch.equal(trainer.result().bias, seen[1])
     assert saved == [False, 1, 2, 3, 4, 5]
 
 
 @pytest.mark.parametrize("astray", [9, np.nan])
-def test_a_run_that_goes_astray_goes_back_to_its_last_good_weights(data, tmp_path, astray):
-    task, scores = NoiseTask(TINY, data, 0), iter([2, 1, astray])
+def test_a_run_that_goes_astray_goes_back_to_its_last_good_weights(tmp_path, astray):
+    task, scores = Toy(), iter([2, 1, astray])
     task.validate = lambda averaged: next(scores)
     schedule = replace(TINY.noise_schedule, max_steps=3, settle_steps=100)
     trainer = loop.Trainer(task, schedule, tmp_path / "noise.pt", 0)
     trainer.run(lambda: 600, lambda: None)
     assert (trainer.record.best_step, trainer.record.rate_factor) == (2, 0.5)
-    assert torch.equal(task.network.out.weight, trainer.result().out.weight)
+    assert torch.equal(task.network.weight, trainer.result().weight)
 
 
 def test_no_estimate_lowers_the_risk_without_end(data):
-    task = LadderTask(TINY, data, data.images, build_noise_model(TINY.noise), 0)
+    noise = build_noise_model(TINY.noise)
     # Like a learned one far out in its tails, this likelihood grows more slowly than a line.
-    task.noise.nll = lambda residual, mask, shot: residual.square().log1p().mean()
+    noise.nll = lambda residual, mask, shot: residual.square().log1p().mean()
     image, mask = data.images.train.crops(np.random.default_rng(0), 4, 64)
-    probe = torch.randn_like(image)
-    risks = [task._risk(image, mask, probe, image - gain * probe) for gain in (0, 10, 1000)]
+    probed, score = sure(data, noise, image, mask)
+    risks = [score(image - gain * (probed - image)) for gain in (0, 10, 1000)]
     assert risks == sorted(risks)
 
 
-def test_a_checkpoint_of_another_network_is_refused(data, tmp_path):
+def test_a_checkpoint_of_another_network_is_refused(tmp_path):
     schedule, path = replace(TINY.noise_schedule, max_steps=1), tmp_path / "noise.pt"
-    loop.Trainer(NoiseTask(TINY, data, 0), schedule, path, 0).run(lambda: 600, lambda: None)
-    wider = replace(TINY, noise=replace(TINY.noise, channels=2 * TINY.noise.channels))
+    loop.Trainer(Toy(), schedule, path, 0).run(lambda: 600, lambda: None)
     with pytest.raises(InputError, match="another network"):
-        loop.Trainer(NoiseTask(wider, data, 0), schedule, path, 0)
+        loop.Trainer(Toy(2), schedule, path, 0)
 
 
-def test_weights_from_before_the_network_settles_never_win(data, tmp_path):
-    task, scores = NoiseTask(TINY, data, 0), iter([0, 0.1, 0.5, 0.3, 0.4, 0.4])
+def test_weights_from_before_the_network_settles_never_win(tmp_path):
+    task, scores = Toy(), iter([0, 0.1, 0.5, 0.3, 0.4, 0.4])
     task.validate = lambda averaged: next(scores)
     schedule = replace(TINY.noise_schedule, max_steps=6, settle_steps=3)
     trainer = loop.Trainer(task, schedule, tmp_path / "noise.pt", 0)
@@ -326,7 +340,7 @@ def test_a_seed_repeats_a_run(data, tmp_path):
 )
 def test_each_method_takes_a_step_and_uses_its_levels(data, method, informed):
     config = configure(method=method, noise="mixture")
-    task = LadderTask(config, data, data.images, build_noise_model(config.noise), 0)
+    task = ladder_task(Recipe(config=config), data, build_noise_model(config.noise))
     loss, figures = task.loss(0, 0.5, np.random.default_rng(0))
     loss.backward()
     assert [level for level in (1, 2, 3) if figures.get(f"kl_{level}", 0) > 0] == informed
@@ -335,7 +349,7 @@ def test_each_method_takes_a_step_and_uses_its_levels(data, method, informed):
 
 def test_the_paper_preset_has_the_published_shape():
     paper = PRESETS["paper"]
-    ladder, noise = Ladder(paper.ladder), build_noise_model(paper.noise)
+    ladder, noise = Ladder.of(paper.ladder), build_noise_model(paper.noise)
     image = torch.randn(1, 1, 30, 64)
     divergences = []
     sample = ladder.sample(ladder.encode(image, torch.ones_like(image)).features, image.shape, divergences)
@@ -359,6 +373,7 @@ def test_training_reads_one_chosen_channel_and_thins_large_inputs(tmp_path):
     [
         (["train", "missing.tif", "--calibration", "darks.tif"], 1, "missing.tif"),
         (["train", "noisy.tif", "--calibration", "darks.tif", "--repeats", "darks.tif"], 2, "only one"),
+        (["train", "noisy.tif", "--calibration", "darks.tif", "--stripes", "rows"], 2, "only one"),
         (["train", "noisy.tif", "--flats", "darks.tif"], 2, "--gain"),
         (["train", "noisy.tif", "--repeats", "noisy.tif"], 1, "scene"),
         (["train", "noisy.tif", "--calibration", "darks.tif", "--minutes", "0"], 2, "minutes"),

@@ -22,18 +22,18 @@ from msgspec.structs import replace
 from test_training import TINY
 from structnoise_train import training
 from structnoise_train.loop import ranks
-from structnoise_train.unsupervised.ladder_task import LadderTask
+from structnoise_train.unsupervised.refined import RefinedTask
 
-folder, loss, seen = sys.argv[1], LadderTask.loss, {}
+folder, loss, seen = sys.argv[1], RefinedTask.loss, {}
 
 def watched(task, step, done, rng):
     found = loss(task, step, done, rng)
     seen.update(loss=found[0].item(), weights=task.network.state_dict())
     return found
 
-LadderTask.loss = watched
+RefinedTask.loss = watched
 short = {name: replace(getattr(TINY, name), max_steps=24) for name in ("schedule", "noise_schedule")}
-options = {"calibration": f"{folder}/darks.tif", "config": replace(TINY, **short), "device": "cpu"}
+options = {"calibration": f"{folder}/darks.tif", "config": replace(TINY, **short), "fallback": False}
 outcome = training.train(f"{folder}/noisy.tif", out=f"{folder}/model", **options)
 torch.save(seen | {"steps": outcome.manifest.training.steps}, f"{folder}/{ranks.rank()}.pt")
 """
@@ -54,12 +54,12 @@ def files(tmp_path):
 
 
 def test_a_few_steps_from_the_general_model_give_a_detectors_model(files):
-    config = replace(TINY, ladder=LadderConfig(), schedule=replace(PRESETS["compact"].schedule, max_steps=24))
+    config = replace(TINY, ladder=LadderConfig(), schedule=replace(PRESETS["compact"].schedule, max_steps=6))
     options = {"calibration": files / "darks.tif", "out": files / "model", "device": "cpu"}
     for wrong in ({"start": "scmos", "config": config}, {"start": "general", "config": TINY}):
         with pytest.raises(UsageError, match="--from"):
             train(files / "noisy.tif", **wrong, **options)
-    model = train(files / "noisy.tif", start="general", config=config, **options).model
+    model = train(files / "noisy.tif", start="general", config=config, fallback=False, **options).model
 
     clean, noise = striped(np.random.default_rng(1), 3)
     scan = 100 + 10 * (clean + noise)

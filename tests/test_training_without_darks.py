@@ -10,10 +10,11 @@ from variants import assert_refused, write_variant
 from structnoise_infer import InputError, Settings, check, denoise, load_model
 from structnoise_infer.synthetic import scmos_noise, tissue
 from structnoise_train.config import Config, LadderConfig, NoiseConfig, Schedule
-from structnoise_train.loop.run import Recipe, absolute, load_data
 from structnoise_train.loop.trainer import Trainer
+from structnoise_train.options import Recipe, absolute
 from structnoise_train.training import Observer, train, train_noise
-from structnoise_train.unsupervised.ladder_task import LadderTask
+from structnoise_train.unsupervised.inputs import Inputs
+from structnoise_train.unsupervised.methods import ladder_task
 from structnoise_train.unsupervised.noise_task import NoiseTask
 
 TINY = Config(
@@ -37,7 +38,7 @@ def record(seed, photons, gain=2):
 def alone(tmp_path_factory):
     folder = tmp_path_factory.mktemp("alone")
     tifffile.imwrite(folder / "noisy.tif", record(0, PHOTONS))
-    outcome = train(folder / "noisy.tif", out=folder / "model", config=TINY, device="cpu")
+    outcome = train(folder / "noisy.tif", out=folder / "model", config=TINY, device="cpu", fallback=False)
     return outcome, load_model(outcome.model, device="cpu")
 
 
@@ -101,7 +102,7 @@ def lopsided(tmp_path_factory):
     tail = np.where(level < 100, 1, -1) * (rng.gamma(4, size=level.shape) - 4) / 2
     tifffile.imwrite(path, np.float32(100 + level + np.sqrt(9 + 0.5 * level) * tail))
     recipe = Recipe(noisy=absolute(path), repeats=absolute(path), config=TINY)
-    return load_data(recipe, torch.device("cpu"))[0]
+    return Inputs.read(recipe).prepare(torch.device("cpu"))[0]
 
 
 @pytest.mark.parametrize("kind", ["histogram", "mixture"])
@@ -124,7 +125,7 @@ def test_independent_models_learn_the_shape_at_each_signal(lopsided, tmp_path, k
         assert sign * float(shares @ grid**3) / variance**1.5 > 0.3
 
     for refine in (False, True):
-        ladder = LadderTask(replace(config, refine=refine), lopsided, lopsided.images, task.network, 0)
+        ladder = ladder_task(Recipe(config=replace(config, refine=refine)), lopsided, task.network)
         ladder.loss(0, 0.5, np.random.default_rng(0))[0].backward()
         assert 0 < ladder.network.encoder.stem.weight.grad.abs().max() < np.inf
 

@@ -25,7 +25,9 @@ def registered_repeats(repeats: Sequence[Float32]) -> list[Float32]:
     if len({frame.shape for frame in frames}) != 1:
         return frames
     mean = np.mean(frames, axis=0)
-    gradients = np.stack(np.gradient(ndimage.uniform_filter(np.nan_to_num(mean), 3)), -1)
+    # The sharp gradient fits best where the noise is faint, and the blurred one elsewhere.
+    scenes = (ndimage.uniform_filter(np.nan_to_num(mean), side) for side in (1, 3))
+    gradients = np.stack([one for scene in scenes for one in np.gradient(scene)], -1)
     usable = ndimage.minimum_filter(np.isfinite(mean), 5)
     fit = np.linalg.pinv(gradients[usable])
     moved = (gradients @ (fit @ (frame - mean)[usable]) for frame in frames)

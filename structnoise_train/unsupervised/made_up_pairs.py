@@ -112,4 +112,8 @@ class Pairs:
 def add_noise(data: Data, signal: Tensor, darks: Frames, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     """The signal as the detector would record it, and the mask of the darks that were used."""
     noise, mask = darks.crops(rng, len(signal), signal.shape[-1])
+    if not mask.all():
+        # Gaps that only pairs have would let the network tell them from real images.
+        other, present = darks.crops(rng, len(signal), signal.shape[-1])
+        noise, mask = noise + (1 - mask) * other, mask.maximum(present)
     return signal + noise + data.shot_noise(signal), mask

@@ -31,7 +31,9 @@ from structnoise_train.unsupervised.noise_task import NoiseTask, held_out_nll
 
 _NOISE_SHARE = 0.12
 # Calibration, export, the gate and the report take about this long, plus the time of so many training steps.
-_FINISH_SECONDS, _FINISH_STEPS = 35, 400
+_FINISH_SECONDS, _FINISH_STEPS = 28, 200
+# The general model's encoder takes this much longer to export.
+_GENERAL_SECONDS = 15
 
 
 def train(
@@ -154,7 +156,8 @@ class Unsupervised(_Surveyed):
         noise = self.train_noise(run, clock, _NOISE_SHARE * clock.total)
         task = ladder_task(self.recipe, self.data, noise)
         trainer = run.trainer("ladder", task, self.recipe.config.schedule)
-        clock.run_last(trainer, "denoiser", _FINISH_SECONDS, _FINISH_STEPS)
+        seconds = _FINISH_SECONDS + (_GENERAL_SECONDS if self.recipe.start else 0)
+        clock.run_last(trainer, "denoiser", seconds, _FINISH_STEPS)
 
     def export(self, run: Run) -> Outcome:
         return freeze(run, self.data, *self.load_noise(run))
