@@ -1,48 +1,32 @@
-"""The commands that need the `train` extra."""
+"""The commands that train and export."""
 
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from structnoise_infer.cli import options
-from structnoise_infer.cli.display import print_json, progress, say
-from structnoise_infer.errors import StructnoiseError
+from structnoise_infer.cli.display import print_json, say
 from structnoise_infer.settings import Stripes
+from structnoise_train.cli.shared import (
+    Credit,
+    Device,
+    Fallback,
+    Minutes,
+    ModelOut,
+    Noise,
+    Notes,
+    Preset,
+    leads,
+    require_extra,
+    session,
+    show_outcome,
+)
 
 if TYPE_CHECKING:
-    from structnoise_train.training import Observer, Outcome
+    pass
 
 app = typer.Typer()
-
-Minutes = Annotated[float, typer.Option(metavar="M", help="The time to take, in all.")]
-Preset = Annotated[
-    str, typer.Option(metavar="NAME", help="compact, large (for a GPU) or paper (the published sizes).")
-]
-Noise = Annotated[
-    str,
-    typer.Option(
-        metavar="KIND",
-        help="The noise model: autoregressive, or the pixel-independent gaussian, mixture or histogram.",
-    ),
-]
-Device = Annotated[str, typer.Option(metavar="D", help="auto, cpu or cuda[:N].")]
-Credit = Annotated[str, typer.Option(metavar="TEXT", help="Credit for the images, kept on the model's card.")]
-Notes = Annotated[
-    str, typer.Option(metavar="TEXT", help="The detector and its settings, kept on the model's card.")
-]
-Fallback = Annotated[
-    bool,
-    typer.Option(
-        "--fallback/--no-fallback",
-        help="If the trained model fails the gate, export the general one in its place.",
-    ),
-]
-ModelOut = Annotated[Path, typer.Option("--out", metavar="MODEL", help="The model's folder.")]
 
 
 @app.command()
@@ -102,7 +86,7 @@ def train(
 
     With no darks, repeats or noise model, the noise is found in the images.
     """
-    with _session(minutes) as (left, observer):
+    with session(minutes) as (left, observer):
         from structnoise_train import training
         from structnoise_train.config import configure
 
@@ -132,7 +116,7 @@ def train(
             notes=notes,
             fallback=fallback,
         )
-    _show(outcome, json)
+    show_outcome(outcome, json)
 
 
 @app.command()
@@ -178,7 +162,7 @@ def train_pairs(
     json: options.Json = False,
 ) -> None:
     """Train from two recordings of each scene (Noise2Noise). The model gives no variance."""
-    with _session(minutes) as (left, observer):
+    with session(minutes) as (left, observer):
         from structnoise_train import training
         from structnoise_train.config import configure
 
@@ -204,7 +188,7 @@ def train_pairs(
             notes=notes,
             fallback=fallback,
         )
-    _show(outcome, json)
+    show_outcome(outcome, json)
 
 
 @app.command()
@@ -231,7 +215,7 @@ def train_noise(
     json: options.Json = False,
 ) -> None:
     """Learn the noise alone, to share between several denoisers."""
-    with _session(minutes) as (left, observer):
+    with session(minutes) as (left, observer):
         from structnoise_train import training
         from structnoise_train.config import configure
 
@@ -251,7 +235,7 @@ def train_noise(
             device=device,
             overwrite=overwrite,
         )
-    if not _leads():
+    if not leads():
         return
     say(f"Wrote {out}. Held-out NLL: {nll:.3f} nats per standardised pixel.")
     if json:
@@ -271,7 +255,7 @@ def train_general(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train the general model on, with made-up specimens and detectors. Repeat the command to resume it."""
-    with _session(minutes) as (left, observer):
+    with session(minutes) as (left, observer):
         from structnoise_train import training
 
         manifest = training.train_general(
@@ -284,7 +268,7 @@ def train_general(
             overwrite=overwrite,
             observer=observer,
         )
-    if _leads():
+    if leads():
         say(f"Wrote {out}, which has now had {manifest.training.steps:,} steps.")
 
 
@@ -298,124 +282,7 @@ def export(
     json: options.Json = False,
 ) -> None:
     """Freeze the best weights of a training run, finished or not."""
-    _require_extra("torch", "onnxscript", "scipy")
+    require_extra("torch", "onnxscript", "scipy")
     from structnoise_train import training
 
-    _show(training.export(run, out=out, device=device, overwrite=overwrite, fallback=fallback), json)
-
-
-@app.command()
-def simulate(
-    clean: Annotated[
-        list[str], typer.Argument(metavar="CLEAN...", help="Clean images: files, folders or globs.")
-    ],
-    recipe: Annotated[
-        str,
-        typer.Option(
-            metavar="NAME",
-            help="scmos, ct, stripes, gaussian, brown, poisson, bernoulli, text, impulse, hdr or kspace.",
-        ),
-    ],
-    out: Annotated[
-        Path,
-        typer.Option(metavar="FOLDER", help="The folder for noisy.tif, second.tif, truth.tif and the rest."),
-    ],
-    size: Annotated[
-        int | None, typer.Option(metavar="N", help="Cut the images into squares of this side.")
-    ] = None,
-    calibration_frames: Annotated[
-        int, typer.Option(metavar="N", help="How many frames of noise alone.")
-    ] = 64,
-    axes: options.Axes = None,
-    seed: options.Seed = 0,
-    json: options.Json = False,
-) -> None:
-    """Add a known kind of noise to clean images."""
-    _require_extra("scipy", "PIL")
-    from structnoise_train import simulate as library
-
-    made = library.simulate(
-        clean, recipe, out, seed=seed, calibration_frames=calibration_frames, size=size, axes=axes
-    )
-    written = (made.noisy, made.second, made.truth, made.calibration, made.mask)
-    say(f"Wrote {', '.join(path.name for path in written if path)} in {out}.")
-    if json:
-        print_json(made)
-
-
-@app.command()
-def evaluate(
-    result: Annotated[Path, typer.Argument(help="A store that `denoise` wrote.")],
-    truth: Annotated[Path, typer.Argument(help="The same images without noise.")],
-    axes: options.Axes = None,
-    json: options.Json = False,
-) -> None:
-    """Score a result, and its variance, against the truth."""
-    _require_extra("scipy")
-    from dataclasses import asdict
-
-    from structnoise_train import evaluate as library
-
-    scores = library.evaluate(result, truth, axes=axes)
-    if json:
-        print_json(scores)
-        return
-    for name, value in asdict(scores).items():
-        if name != "regions":
-            typer.echo(f"{name:15} {'-' if value is None else round(value, 3)}")
-    for one in scores.regions or ():
-        size = f"{one.rows}×{one.columns} means"
-        typer.echo(f"{size:15} coverage90 {one.coverage90:.2f}, variance_ratio {one.variance_ratio:.2f}")
-
-
-def _require_extra(*modules: str) -> None:
-    if missing := [name for name in modules if find_spec(name) is None]:
-        raise StructnoiseError(
-            f"this command needs {', '.join(missing)}. Install structnoise's `train` extra: "
-            "pip install '.[train]' in its source folder."
-        )
-
-
-@contextmanager
-def _session(minutes: float) -> Iterator[tuple[float, "Observer"]]:
-    """The minutes that importing torch has left, and an observer that shows a progress bar."""
-    started = time.monotonic()
-    _require_extra("torch", "onnxscript", "scipy")
-    from structnoise_train.training import Observer
-
-    # A value out of range stays as it is, to be refused.
-    remaining = max(minutes - (time.monotonic() - started) / 60, minutes / 2) if minutes > 0 else minutes
-    with progress() as show:
-
-        def advance(stage: str, done: float) -> None:
-            left = max(0, round(60 * minutes * (1 - done)))
-            show(f"{stage}, {left // 60}:{left % 60:02} left", min(done, 1))
-
-        try:
-            yield remaining, Observer(advance, say)
-        except KeyboardInterrupt:
-            say("Stopped. Repeat the command to resume.")
-            raise
-
-
-def _leads() -> bool:
-    """Under torchrun, only one process reports."""
-    from structnoise_train.loop import ranks
-
-    return ranks.rank() == 0
-
-
-def _show(outcome: "Outcome", json: bool) -> None:
-    if not _leads():
-        return
-    nll = outcome.manifest.training.noise_nll
-    what = "a copy of the general model to " if outcome.fell_back else ""
-    say(
-        f"Wrote {what}{outcome.model}."
-        + ("" if nll is None else f" Held-out NLL of the noise: {nll:.3f} nats.")
-    )
-    for concern in outcome.concerns:
-        say(f"warning: {concern}")
-    say(f"Look at {outcome.report} before you trust it.")
-    if json:
-        print_json(outcome)
+    show_outcome(training.export(run, out=out, device=device, overwrite=overwrite, fallback=fallback), json)
