@@ -12,7 +12,7 @@ from structnoise_infer.arrays import Array
 from structnoise_infer.catalog import load_model
 from structnoise_infer.checks.comparing import OFFSET_TOLERANCE, Test, compare
 from structnoise_infer.checks.darks import Direct, measure_direct, measure_scored, usable
-from structnoise_infer.checks.history import Record, append, read_history
+from structnoise_infer.checks.history import PastCheck, append, read_history
 from structnoise_infer.checks.page import render
 from structnoise_infer.checks.reference import Reference, load_reference
 from structnoise_infer.checks.stand_ins import from_lines, from_repeats, read_repeat_files, read_repeats
@@ -113,7 +113,7 @@ def check(
         verdict = Verdict("failed", problems, verdict.figures)
     if verdict.status == "failed" and source != "darks":
         verdict = replace(verdict, problems=(*verdict.problems, _DERIVED.format(_HOW[source])))
-    record = Record(
+    record = PastCheck(
         time=datetime.now(UTC).replace(microsecond=0),
         model=printable(model.bundle.source),
         fingerprint=model.bundle.fingerprint,

@@ -13,7 +13,7 @@ from structnoise_infer.verdict import Status
 _START = b'{"time":'
 
 
-class Record(msgspec.Struct, frozen=True):
+class PastCheck(msgspec.Struct, frozen=True):
     """One check. `fingerprint` is the model's hash."""
 
     time: datetime
@@ -26,7 +26,7 @@ class Record(msgspec.Struct, frozen=True):
     figures: dict[str, float]
 
 
-def read_history(path: Path) -> list[Record]:
+def read_history(path: Path) -> list[PastCheck]:
     """The records in a file, which need not exist. A line that a crash cut short is skipped."""
     with writing(path):
         if not path.exists():
@@ -39,11 +39,11 @@ def read_history(path: Path) -> list[Record]:
     records = []
     for line in lines:
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
-            records.append(msgspec.json.decode(line, type=Record))
+            records.append(msgspec.json.decode(line, type=PastCheck))
     return records
 
 
-def append(path: Path, record: Record) -> None:
+def append(path: Path, record: PastCheck) -> None:
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a+b") as stream:

@@ -8,7 +8,7 @@ import numpy as np
 from structnoise_infer import report as html
 from structnoise_infer.checks.comparing import Test
 from structnoise_infer.checks.darks import EDGES, Direct
-from structnoise_infer.checks.history import Record
+from structnoise_infer.checks.history import PastCheck
 from structnoise_infer.report import Html, Series
 from structnoise_infer.report.markup import Tone
 from structnoise_infer.verdict import ADVICE, Status
@@ -27,7 +27,7 @@ _DAY = 86400
 
 
 def render(
-    record: Record, tests: Sequence[Test], found: Direct | None, known: Direct, past: Sequence[Record]
+    record: PastCheck, tests: Sequence[Test], found: Direct | None, known: Direct, past: Sequence[PastCheck]
 ) -> bytes:
     """`past` holds the earlier checks of the same model and channel."""
     parts = [html.banner(*_HEADLINES[record.status], record.problems)]
@@ -45,7 +45,7 @@ def render(
     return html.page("Calibration check", *parts)
 
 
-def _facts(record: Record) -> Html:
+def _facts(record: PastCheck) -> Html:
     more = len(record.inputs) - _SHOWN
     inputs = ", ".join(record.inputs[:_SHOWN]) + (f" and {more} more" if more > 0 else "")
     return html.table(
@@ -135,7 +135,7 @@ def _spectrum(found: Direct, known: Direct) -> list[Html]:
     return [html.heading("Spectrum"), html.gallery(*plots), html.paragraph(scale), html.gallery(*pictures)]
 
 
-def _drift(records: Sequence[Record]) -> list[Html]:
+def _drift(records: Sequence[PastCheck]) -> list[Html]:
     days = np.array([record.time.timestamp() / _DAY for record in records])
     style = "%Y-%m-%d" if days[-1] - days[0] > 6 else "%d %b %H:%M"
 
