@@ -28,9 +28,9 @@ def seal_of(pixels: bytes) -> str:
 
 
 def _is_unedited(path: Path) -> bool:
-    from PIL import Image
-
     if is_own_picture(path):
+        from PIL import Image
+
         # Pillow raises SyntaxError for a broken chunk.
         with suppress(OSError, SyntaxError), Image.open(path) as picture:
             return bool(picture.info.get(SEAL) == seal_of(picture.tobytes()))
