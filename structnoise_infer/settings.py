@@ -7,6 +7,7 @@ from structnoise_infer.errors import UsageError
 
 DEFAULT_SAMPLES, MAX_SAMPLES = 100, 100_000
 MAX_SAVED = 1_000
+DEFAULT_CONTEXT, MAX_CONTEXT = 4, 6
 MIN_TILE, MAX_TILE = 32, 8192
 
 Stripes: TypeAlias = Literal["auto", "rows", "columns", "none"]
@@ -21,6 +22,8 @@ class Settings:
     `origin` is the (row, column) of the scan's corner within the darks, for a model with a fixed pattern.
     `tile` is the longest side of the parts that a plane is cut into. It moves a result only by rounding.
     With `dtype="input"` the mean is rounded to the input's own type, and clipped to that type's range.
+    `context` is the number of planes on each side, along T or Z, that are used where the file shows that they
+    help. Without it, DEFAULT_CONTEXT are, except by models of format 1.
 
     The general model also takes `stripes` and `keep_grain`. With "auto" it removes only what cannot be a
     specimen, with "rows" or "columns" whatever runs that way, and with "none" no structure at all.
@@ -36,12 +39,14 @@ class Settings:
     stripes: Stripes = "auto"
     keep_grain: bool = False
     dtype: Dtype = "float32"
+    context: int | None = None
 
     def __post_init__(self) -> None:
         for name, value, least, most in (
             ("samples", 1 if self.samples is None else self.samples, 1, MAX_SAMPLES),
             ("seed", self.seed, 0, 2**63 - 1),
             ("tile", self.tile, MIN_TILE, MAX_TILE),
+            ("context", self.context or 0, 0, MAX_CONTEXT),
         ):
             if not least <= value <= most:
                 raise UsageError(f"{name} is {value}; it must be from {least} to {most}.")
@@ -52,6 +57,8 @@ class Settings:
             raise UsageError("--fast draws no samples; give either --fast or --samples.")
         if self.keep_grain and self.stripes == "none":
             raise UsageError("--keep-grain with --stripes none would remove nothing. Leave one of them out.")
+        if self.keep_grain and self.context:
+            raise UsageError("--context removes grain, which --keep-grain keeps. Leave one of them out.")
         if self.fast and self.save_samples:
             raise UsageError("the fast estimate draws no samples, so none can be saved.")
         if not 0 <= self.save_samples <= (most := min(self.draws, MAX_SAVED)):

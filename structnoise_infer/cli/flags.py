@@ -12,7 +12,7 @@ import typer
 
 from structnoise_infer.cli import options
 from structnoise_infer.errors import UsageError
-from structnoise_infer.settings import DEFAULT_SAMPLES, Dtype, Settings, Stripes
+from structnoise_infer.settings import DEFAULT_CONTEXT, DEFAULT_SAMPLES, Dtype, Settings, Stripes
 
 if TYPE_CHECKING:
     from structnoise_infer.jobs.job import FileOptions, InputOptions
@@ -33,6 +33,13 @@ StripesOption = Annotated[
 ]
 KeepGrain = Annotated[
     bool, typer.Option("--keep-grain", help="Remove only the structured noise, as a stripe filter does.")
+]
+Context = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N",
+        help=f"Planes on each side in T or Z, used if they help; 0 for none. Default: {DEFAULT_CONTEXT}.",
+    ),
 ]
 Preview = Annotated[
     bool, typer.Option("--preview", help="Also write a picture: input, result, what was removed, and sd.")
@@ -73,6 +80,7 @@ class InputFlags:
     calibration: Calibration = None
     stripes: StripesOption = "auto"
     keep_grain: KeepGrain = False
+    context: Context = None
     samples: Samples = None
     seed: options.Seed = Settings.seed
     device: options.Device = "auto"
@@ -112,6 +120,7 @@ class InputFlags:
             origin=self.origin,
             stripes=self.stripes,
             keep_grain=self.keep_grain,
+            context=self.context,
         )
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from structnoise_infer.cli.display import say
 from structnoise_infer.paths import printable
+from structnoise_infer.verdict import notes_on
 
 if TYPE_CHECKING:
     from structnoise_infer.images.finding import LeftOut
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
     from structnoise_infer.jobs.job import Outcome
     from structnoise_infer.results.record import Record
 
-_MUCH_STRAIGHT = 2
 TRAIN_YOUR_OWN = (
     "A model trained on your detector will do better: "
     "structnoise train SCANS --calibration DARKS --minutes 10 --out NAME"
@@ -69,12 +69,11 @@ def _notes(record: "Record") -> Iterator[str]:
             yield f"{where}estimated noise: an sd of about {sd:.2g}"
         if (sd := channel.fit.figures.get("pattern_sd")) is not None:
             yield f"{where}fixed pattern removed: an sd of {sd:.2g}"
-        for direction in ("columns", "rows"):
-            if (channel.fit.figures.get(f"straight_{direction}") or 0) > _MUCH_STRAIGHT:
-                yield (
-                    f"{where}straight structure along the {direction} was kept, since it may be the "
-                    f"specimen. If it is noise, use --stripes {direction}"
-                )
+        if channel.context:
+            yield f"{where}planes used on each side along {channel.context_axis}: {channel.context}"
+        elif record.context:
+            yield f"{where}no neighbouring planes were used, since there are none that help"
+        yield from (where + note for note in notes_on(channel.fit.figures))
         if channel.fit.status != "passed":
             yield f"warning: {where}{channel.fit.message}"
         if channel.missing_pixels:

@@ -61,12 +61,14 @@ class Piece:
     """The result for a window's core. `samples(numbers)` draws those samples, a group at a time.
 
     It holds the encoder's outputs for that, which take ten times the memory of the mean.
+    `skipped` marks the pixels that `counts` counts.
     """
 
     mean: Float32
     variance: Float32 | None
     counts: Counts
     samples: Callable[[range], Iterator[Samples]]
+    skipped: Array
 
 
 def denoise_windows(
@@ -145,7 +147,7 @@ def _finish(model: Model, prepared: _Prepared, encoded: Encoded, settings: Setti
             yield replace(group, values=values)
 
     counts = Counts(int((~finite).sum()), int(finite.sum()), int(np.count_nonzero(padding)))
-    return Piece(mean, variance, counts, samples)
+    return Piece(mean, variance, counts, samples, skipped | padding)
 
 
 def _noise_variance(model: Model, values: Float32) -> Array:

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +22,7 @@ from structnoise_infer.engine.sampler import Sampler
 from structnoise_infer.engine.screening import Screen
 from structnoise_infer.errors import DeviceError, MismatchError, UsageError
 from structnoise_infer.frozen.bundle import DECODER, DETECTOR, ENCODER, NOISE, READER, Bundle
+from structnoise_infer.stats.periodograms import GRID
 from structnoise_infer.tiling import Box, round_up
 
 ONE_PASS = ["estimate", "variance"]
@@ -29,6 +31,7 @@ STRUCTURED = "structured"
 GUIDE = ["kernels", "digest", "brightness_gain", "grain_share", "variance_gain"]
 """The inputs of the general model's encoder that describe the file."""
 _RECORDING_TURN = threading.Lock()
+_CACHED_WINDOWS = 32
 
 
 @dataclass(frozen=True)
@@ -62,9 +65,9 @@ class Model:
         self.sampling_turn = threading.Lock() if beside else _RECORDING_TURN
         self._thread = ThreadPoolExecutor(1) if beside else None
         self._loading = threading.Lock()
-        self._graphs: dict[tuple[str, str, int], Graph] = {}
-        self._free = weakref.finalize(self, _free, self.samplers, self._graphs)
-        self._free.atexit = False
+        self._graphs: dict[tuple[str | Path, str, int], Graph] = {}
+        self._cache: dict[bytes, tuple[dict[str, Float32], dict[str, Resident]]] = {}
+        self._free = weakref.finalize(self, _free, self._cache, self.samplers, self._graphs)
         # An adapted copy shares the graphs, and so must keep the loaded model alive.
         self._original: Model | None = None
         detector = bundle.arrays(DETECTOR)
@@ -134,6 +137,10 @@ class Model:
             return self._shared(DECODER, self.device, 1)
         return self._load(DECODER, self.device, 1, self.decoder.dimensions(inputs))
 
+    def graph_from(self, file: Path) -> Graph:
+        """A graph that is no part of the model, such as the merger, on the model's device."""
+        return self._shared(file, self.device, 1)
+
     def pattern_for(self, shape: tuple[int, ...], origin: tuple[int, int] | None) -> Float32 | None:
         """The fixed pattern under a plane of this shape whose corner lies at `origin` in the darks."""
         if self.pattern is None:
@@ -166,8 +173,21 @@ class Model:
         outputs: list[str],
         threads: int = 1,
         into: Mapping[str, Resident] | None = None,
+        *,
+        cache: bool = False,
     ) -> dict[str, Resident]:
-        """Run the encoder on one batch of standardised windows. NaN counts as outside the image."""
+        """Run the encoder on one batch of standardised windows. NaN counts as outside the image.
+
+        With `cache`, the outputs also serve the next call with the very same inputs. The fit check's window
+        of a small plane is all of it, and encoding that twice would add a third to a small file's time.
+        """
+        small = len(windows) == 1 and windows[0].size <= GRID**2 and self.device == "cpu" and not self.filters
+        key = repr(windows[0].shape).encode() + windows[0].tobytes() if small else b""
+        guide, found = self._cache.pop(key, ({}, {}))
+        if found.keys() >= set(outputs) and all(
+            np.array_equal(guide[n], one) for n, one in self.guide.items()
+        ):
+            return {name: found[name] for name in outputs}
         inputs = _masked(windows, self.manifest.geometry.stride) | self.guide
         if self.filters:
             filters = self.filters.turned or self.filters
@@ -175,7 +195,12 @@ class Model:
             bands = [filters.split(window) for window in windows]
             inputs["bands"] = np.pad(bands, [(0, 0), (0, 0), *((0, gap) for gap in gaps)])
             inputs["figures"] = filters.figures.reshape(1, -1, 1, 1)
-        return self._shared(ENCODER, self.device, threads).run(inputs, outputs, into)
+        found = self._shared(ENCODER, self.device, threads).run(inputs, outputs, into)
+        if cache and small:
+            self._cache[key] = self.guide, found
+            for oldest in list(self._cache)[:-_CACHED_WINDOWS]:
+                self._cache.pop(oldest, None)
+        return found
 
     def score_noise(self, noise: Float32) -> NoiseScores:
         """Score one dark frame, given as (dark - offset - pattern) / scale. NaN pixels score NaN."""
@@ -184,7 +209,7 @@ class Model:
         missing = np.where(inputs["mask"][0, 0], np.float32(0), np.float32("nan"))
         return NoiseScores(**{name: graph.fetch(plane)[0, 0] + missing for name, plane in found.items()})
 
-    def _shared(self, name: str, device: str, threads: int) -> Graph:
+    def _shared(self, name: str | Path, device: str, threads: int) -> Graph:
         if not self._free.alive:
             raise UsageError(f"{self.bundle.source}: the model was closed. Load it again.")
         with self._loading:
@@ -192,7 +217,11 @@ class Model:
                 self._graphs[key] = self._load(*key)
             return self._graphs[key]
 
-    def _load(self, name: str, device: str, threads: int, fixed: Mapping[str, int] | None = None) -> Graph:
+    def _load(
+        self, name: str | Path, device: str, threads: int, fixed: Mapping[str, int] | None = None
+    ) -> Graph:
+        if isinstance(name, Path):
+            return Graph(name.read_bytes(), str(name), device, threads, fixed, self._thread)
         return Graph(
             self.bundle.file(name), f"{self.bundle.source}: {name}", device, threads, fixed, self._thread
         )

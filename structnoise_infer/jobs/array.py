@@ -17,7 +17,7 @@ from structnoise_infer.jobs.checking import check_fit
 from structnoise_infer.jobs.job import Job, ModelChoice, Options
 from structnoise_infer.jobs.plan import Plan
 from structnoise_infer.jobs.recording import name_devices
-from structnoise_infer.jobs.tasks import denoise_blocks
+from structnoise_infer.jobs.scheduling import denoise_blocks
 from structnoise_infer.results.layout import Block
 from structnoise_infer.results.rounding import rounded
 from structnoise_infer.tiling import within
@@ -32,7 +32,8 @@ class Denoised:
 
     `verdicts` and `offsets` (the detector offset that was removed) have an entry for each channel.
     A model that was trained on pairs gives no variance. All are float32, except a `mean` in the input's
-    type, whose range `clipped_pixels` lay outside.
+    type, whose range `clipped_pixels` lay outside. `context_axes` has, for each channel, the axis along which
+    neighbouring planes were used, or None.
     """
 
     mean: Array
@@ -45,6 +46,7 @@ class Denoised:
     device: str
     copied_pixels: int = 0
     clipped_pixels: int = 0
+    context_axes: tuple[str | None, ...] = ()
 
     @property
     def verdict(self) -> Verdict:
@@ -67,6 +69,8 @@ def denoise(
     zarr array, only the region, its surroundings and the fit check's windows are then read.
     Raises MismatchError if the data does not fit the model, unless `allow_mismatch` is set.
     """
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"denoise() got an unexpected keyword argument {min(unknown)!r}")
     image = from_array(array, axes=options.get("axes"), lazy=region is not None)
     key = () if region is None else region if isinstance(region, tuple) else (region,)
     spans = _spans(image, key)
@@ -87,13 +91,13 @@ def denoise(
     with job.open_pool() as pool:
         job.monitor.report(image.label, 0)
         plan = check_fit(pool, job, plan, image, job.monitor)
-        with closing(denoise_blocks(pool, plan, image, blocks, job.monitor)) as parts:
+        with closing(denoise_blocks(pool, plan, image, plan.swept(blocks), job.monitor)) as parts:
             for part in parts:
                 mean, outside = rounded(part.values[0], moments[0].dtype)
                 for whole, values in zip((*moments, *samples), (mean, *part.values[1:]), strict=True):
                     for plane, found in zip(part.block.planes, values, strict=True):
-                        place = (at - span.start for at, span in zip(plane, spans, strict=False))
-                        whole[*place, *within(part.block.box, box)] = found
+                        place = tuple(at - span.start for at, span in zip(plane, spans, strict=False))
+                        whole[place][within(part.block.box, box)] = found
                 counts, clipped, pixels = counts + part.counts, clipped + outside, pixels + part.block.pixels
                 job.monitor.report(image.label, pixels / prod(shape))
 
@@ -112,6 +116,7 @@ def denoise(
         name_devices(job.devices),
         counts.copied,
         clipped,
+        tuple(plan.contexts[n].axis if n in plan.contexts else None for n in plan.manifests),
     )
 
 

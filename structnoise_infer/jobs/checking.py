@@ -14,6 +14,7 @@ from structnoise_infer.jobs.job import Job
 from structnoise_infer.jobs.monitor import Monitor
 from structnoise_infer.jobs.plan import Plan
 from structnoise_infer.jobs.pool import Models, Pool
+from structnoise_infer.neighbours.trial import find_context
 
 # For each pixel of the fit check's sample.
 _CHECK_BYTES = 100
@@ -36,7 +37,7 @@ class CheckFit:
         return _CHECK_BYTES * min(4 * MAX_PIXELS, prod(self.plan.layout.shape))
 
     def run(self, models: Models, image: Image, resources: Resources) -> Plan:
-        verdicts, adaptations = {}, {}
+        verdicts, adaptations, contexts = {}, {}, {}
         settings, channels = self.plan.settings, self.plan.manifests
         for index in channels:
             resources.check()
@@ -56,4 +57,7 @@ class CheckFit:
             if verdict.status == "failed" and not self.allow_mismatch:
                 raise MismatchError(f"{where}: {verdict.message} --allow-mismatch gives a marked result.")
             verdicts[index] = verdict
-        return replace(self.plan, verdicts=verdicts, adaptations=adaptations)
+            model = model.adapted(adaptations[index]) if index in adaptations else model
+            if context := find_context(model, image, index, settings, resources.map):
+                contexts[index] = context
+        return replace(self.plan, verdicts=verdicts, adaptations=adaptations, contexts=contexts)

@@ -141,6 +141,10 @@ class Job:
         self.models = {slot: started[choice][1] for slot, choice in choices.items()}
         self.has_variance = self._has_variance()
         if not self.has_variance:
+            if self.settings.context:
+                raise UsageError(
+                    "--context needs a variance, and a model that was trained on pairs has none."
+                )
             self.settings = replace(self.settings, fast=True)
         if self.calibration is not None and not all(one.manifest.general for one in self.bundles.values()):
             raise UsageError(

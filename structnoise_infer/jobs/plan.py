@@ -1,6 +1,6 @@
 """How one image is cut into work."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from math import isqrt, prod
 
@@ -12,13 +12,14 @@ from structnoise_infer.frozen.manifest import Manifest
 from structnoise_infer.images import Image
 from structnoise_infer.jobs.job import Job
 from structnoise_infer.jobs.pool import Models
+from structnoise_infer.neighbours.merger import Context
 from structnoise_infer.results.layout import Block, Layout
 from structnoise_infer.results.rounding import mean_type
 from structnoise_infer.settings import Settings
 from structnoise_infer.tiling import Box, Tile, extent, fitted_tiles, surround, whole
 from structnoise_infer.verdict import Verdict
 
-_WINDOW_BYTES, _MAX_KEPT_PIXELS = 10**9, 2**25
+_WINDOW_BYTES, _MAX_KEPT_PIXELS, _MAX_HELD_PIXELS = 10**9, 2**25, 3 * 2**19
 # For each pixel: of a window while it is sampled, and of a window on the host while a GPU computes it.
 _SAMPLING_BYTES, _HOST_BYTES = 40, 40
 
@@ -27,7 +28,8 @@ _SAMPLING_BYTES, _HOST_BYTES = 40, 40
 class Plan:
     """What every task of one image needs. `manifests` has the input's chosen channels, in the result's order.
 
-    The fit check adds their `verdicts`, and the `adaptations` of those that a general model serves.
+    The fit check adds their `verdicts`, and the `adaptations` of those that a general model serves,
+    and the `contexts` of those whose neighbouring planes help.
     Planes are indexed as in the result, which differs from the input where channels are left out.
     """
 
@@ -37,6 +39,7 @@ class Plan:
     on_gpu: bool
     verdicts: Mapping[int, Verdict] = field(default_factory=dict)
     adaptations: Mapping[int, Adaptation] = field(default_factory=dict)
+    contexts: Mapping[int, Context] = field(default_factory=dict)
 
     @classmethod
     def of(cls, job: Job, image: Image) -> "Plan":
@@ -64,11 +67,34 @@ class Plan:
 
     @property
     def block_side(self) -> int:
-        """Twice the default tile, so that tiles can be cut to the shape that wastes least on halos."""
-        return 2 * Settings.tile if self.settings.tile == Settings.tile else self.settings.tile
+        """Twice the tile where that must be cut anyway, since a larger block wastes less on halos."""
+        side = self.settings.tile
+        windows = (
+            self._pixel_bytes(n) * (side + one.geometry.halo) ** 2 for n, one in self.manifests.items()
+        )
+        return 2 * side if side == Settings.tile and max(windows) > _WINDOW_BYTES else side
 
     def blocks(self) -> Iterator[Block]:
-        return self.layout.blocks(self.block_side)
+        return self.swept(self.layout.blocks(self.block_side))
+
+    def swept(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        """The same pixels. With context they go a square at a time along its axis, so that little is held."""
+        if not self.contexts:
+            return iter(blocks)
+        cut = (Block(block.planes, box) for block in blocks for box in self.squares(block.box))
+        return iter(sorted(cut, key=lambda block: self.sweep_order(block.planes[0], block.box)))
+
+    def squares(self, box: Box) -> Iterator[Box]:
+        """Parts of a block that are small enough to be held for all planes of a neighbourhood."""
+        if not self.contexts or prod(extent(box)) <= _MAX_HELD_PIXELS:
+            return iter([box])
+        return self.layout.squares(box, self.layout.side)
+
+    def sweep_order(self, plane: tuple[int, ...], box: Box) -> tuple[int, ...]:
+        context = self.contexts.get(self.channel(plane))
+        axis = self.layout.axes.index(context.axis) if context else len(plane) - 1
+        others = (*plane[:axis], *plane[axis + 1 :])
+        return self.channel(plane), *others, box[0].start, box[1].start, plane[axis]
 
     def tiles(self, channel: int, box: Box) -> list[Tile]:
         """They cover `box` of a plane, with windows that fit the memory."""

@@ -54,6 +54,7 @@ def wanted_record(job: Job, image: Image, monitor: Monitor) -> Record:
         stripes=settings.stripes,
         keep_grain=bool(settings.keep_grain),
         dtype=mean_type(image, settings),
+        context=None if settings.context is None else int(settings.context),
     )
 
 
@@ -68,6 +69,8 @@ def final_record(wanted: Record, plan: Plan, tallies: Sequence[Tally]) -> Record
             outlying_pixels=tally.counts.outlying,
             copied_pixels=tally.counts.copied,
             clipped_pixels=tally.clipped,
+            context=context.planes if (context := plan.contexts.get(channel.index)) else 0,
+            context_axis=context.axis if context else None,
         )
         for channel, tally in zip(wanted.channels, tallies, strict=True)
     )

@@ -14,7 +14,8 @@ from structnoise_infer.images import Image
 from structnoise_infer.jobs.monitor import Monitor
 from structnoise_infer.jobs.plan import Plan
 from structnoise_infer.jobs.pool import Pool
-from structnoise_infer.jobs.tasks import Part, denoise_blocks
+from structnoise_infer.jobs.scheduling import denoise_blocks
+from structnoise_infer.jobs.tasks import Part
 from structnoise_infer.results.draft import Draft, Entry
 from structnoise_infer.results.layout import Block
 from structnoise_infer.results.rounding import rounded

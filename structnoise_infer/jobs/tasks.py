@@ -1,8 +1,7 @@
-"""Denoising as tasks for a pool, and the stream of their results that arrays and files are filled from."""
+"""Denoising as tasks for a pool."""
 
 import hashlib
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from math import prod
 from typing import TypeVar
@@ -16,9 +15,8 @@ from structnoise_infer.engine.runtime import DeviceMemoryError
 from structnoise_infer.errors import MismatchError
 from structnoise_infer.images import Image
 from structnoise_infer.jobs import pool as pools
-from structnoise_infer.jobs.monitor import Monitor
 from structnoise_infer.jobs.plan import Plan
-from structnoise_infer.jobs.pool import Models, Pool
+from structnoise_infer.jobs.pool import Models
 from structnoise_infer.results.layout import Block
 from structnoise_infer.settings import MIN_TILE
 from structnoise_infer.tiling import Tile, extent, grown, tiles, within
@@ -83,16 +81,8 @@ class Denoise:
         if model.device != "cpu":
             tile = grown(tile, image.shape, _GPU_SIDES, model.manifest.geometry.stride)
         pattern = model.pattern_for(image.shape, settings.origin)
-        salted = bool(self.samples) or bool(model.manifest.blend and model.manifest.blend.plain)
         windows = [
-            Window(
-                image.read(index, *tile.window),
-                tile,
-                int(np.ravel_multi_index(index, image.shape[:-2])) if index else 0,
-                _salt(image, index) if salted else 0,
-                image.saturation,
-                pattern,
-            )
+            Window(image.read(index, *tile.window), tile, *self.keys(image, index), image.saturation, pattern)
             for index in map(self.plan.source, self.planes)
         ]
         threads = self._threads(resources.threads) if model.device == "cpu" else 1
@@ -116,6 +106,12 @@ class Denoise:
         cut = cut if len(self.planes) == 1 else [self.tile]
         return [found for depth in range(len(self.planes)) for one in cut for found in smaller(depth, one)]
 
+    def keys(self, image: Image, index: tuple[int, ...]) -> tuple[int, int]:
+        """The number and the salt that a plane's latent noise depends on."""
+        blend = self.plan.manifests[self.channel].blend
+        number = int(np.ravel_multi_index(index, image.shape[:-2])) if index else 0
+        return number, salt_of(image, index) if self.samples or (blend and blend.plain) else 0
+
     def _threads(self, cores: int) -> int:
         """A core for each window is the most efficient, unless memory or the image holds too few windows."""
         window = prod(extent(self.tile.window))
@@ -123,22 +119,7 @@ class Denoise:
         return cores if window >= _WIDE_WINDOW and at_once < cores else 1
 
 
-def denoise_blocks(
-    pool: Pool,
-    plan: Plan,
-    image: Image,
-    blocks: Iterable[Block],
-    monitor: Monitor,
-    samples: range | None = None,
-) -> Generator[Part, None, None]:
-    """Parts that cover each of `blocks` in turn. By default they hold the samples that the settings save."""
-    numbers = range(plan.settings.save_samples) if samples is None else samples
-    with closing(pool.map(_tasks(plan, blocks, numbers), image, monitor)) as parts:
-        # Each plane passes here once and in order, so a stage that merges neighbouring planes belongs here.
-        yield from parts
-
-
-def _tasks(plan: Plan, blocks: Iterable[Block], samples: range) -> Iterator[Denoise]:
+def block_tasks(plan: Plan, blocks: Iterable[Block], samples: range) -> Iterator[Denoise]:
     most = _GPU_TASK_PIXELS if plan.on_gpu else _CPU_TASK_PIXELS
     for block in blocks:
         for tile in plan.tiles(plan.channel(block.planes[0]), block.box):
@@ -148,7 +129,7 @@ def _tasks(plan: Plan, blocks: Iterable[Block], samples: range) -> Iterator[Deno
                 yield Denoise(plan, block.planes[start : start + depth], tile, samples)
 
 
-def _salt(image: Image, index: tuple[int, ...]) -> int:
+def salt_of(image: Image, index: tuple[int, ...]) -> int:
     """A hash of a few parts of the plane, so that the samples of two files are independent."""
     digest = hashlib.blake2b(digest_size=8)
     for place in (0.2, 0.5, 0.8):

@@ -15,7 +15,7 @@ from structnoise_infer.errors import InputError, UsageError
 from structnoise_infer.jobs.checking import check_fit
 from structnoise_infer.jobs.job import InputOptions
 from structnoise_infer.jobs.plan import Plan
-from structnoise_infer.jobs.tasks import denoise_blocks
+from structnoise_infer.jobs.scheduling import denoise_blocks
 from structnoise_infer.measuring.intervals import quantile_interval
 from structnoise_infer.measuring.posterior import LEAST_FOR_QUANTILES, Source, opened, sampling_job
 
@@ -57,7 +57,7 @@ def measure_function(
             with closing(denoise_blocks(pool, keeping, image, plan.blocks(), job.monitor, numbers)) as parts:
                 for part in parts:
                     for depth, plane in enumerate(part.block.planes):
-                        samples[:, *plan.source(plane), *part.block.box] = part.values[2:, depth]
+                        samples[:, *plan.source(plane)][:, *part.block.box] = part.values[2:, depth]
             values += [np.array(function(image.restore_order(one)), float) for one in samples]
     if len({one.shape for one in values}) > 1:
         raise UsageError("the function must give a number, or an array of the same shape for every sample.")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import chain, islice, product, tee
+from itertools import product
 from typing import Unpack
 
 import numpy as np
@@ -19,7 +19,7 @@ from structnoise_infer.jobs.pool import Pool
 from structnoise_infer.measuring.intervals import quantile_interval, student_interval
 from structnoise_infer.measuring.labels import Labels
 from structnoise_infer.measuring.posterior import LEAST_FOR_QUANTILES, Source, opened, sampling_job
-from structnoise_infer.measuring.sums import LabelSums, label_tasks
+from structnoise_infer.measuring.sums import LabelSums, sum_labels
 from structnoise_infer.tiling import Box, tiles, whole
 from structnoise_infer.verdict import worst
 
@@ -131,9 +131,10 @@ def _series(
         # Each dividend is followed by its divisor.
         axis, order = image.axes.index("C"), [list(plan.manifests).index(one) for one in ratio]
         planes = [(*one[:axis], c, *one[axis + 1 :]) for one in planes if not one[axis] for c in order]
-    tasks, ahead = tee(label_tasks(plan, labels, plane, 0 if background == 0 else 1) for plane in planes)
-    with closing(pool.map(chain.from_iterable(ahead), image, job.monitor)) as results:
-        found = (_means(plan, chain(*islice(results, len(one))), background) for one in tasks)
+    with closing(
+        sum_labels(pool, plan, image, labels, planes, 0 if background == 0 else 1, job.monitor)
+    ) as sums:
+        found = (_means(plan, one, background) for one in sums)
         for number in range(0, len(planes), 2 if ratio else 1):
             job.monitor.report(image.label, number / len(planes))
             place: dict[str, int] = dict(zip(image.axes, plan.source(planes[number]), strict=False))

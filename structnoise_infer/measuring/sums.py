@@ -1,7 +1,10 @@
 """Sum the mean and each sample over labels, as the engine draws them, so that no sample is kept."""
 
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, groupby, islice, tee
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +13,16 @@ from structnoise_infer.arrays import Array
 from structnoise_infer.engine.denoising import Piece
 from structnoise_infer.engine.resources import Resources
 from structnoise_infer.images import Image
+from structnoise_infer.jobs.merging import Plane
+from structnoise_infer.jobs.monitor import Monitor
 from structnoise_infer.jobs.plan import Plan
-from structnoise_infer.jobs.pool import Models
+from structnoise_infer.jobs.pool import Models, Pool
+from structnoise_infer.jobs.scheduling import run_with_context
 from structnoise_infer.jobs.tasks import Denoise
 from structnoise_infer.measuring.labels import Labels
 from structnoise_infer.tiling import Tile, whole, within
+
+_RUN = 64
 
 
 class LabelSums(NamedTuple):
@@ -57,16 +65,47 @@ class SumLabels:
         return LabelSums(present, sums)
 
 
-def label_tasks(plan: Plan, labels: Labels, plane: tuple[int, ...], lowest: int) -> list[SumLabels]:
+def sum_labels(
+    pool: Pool,
+    plan: Plan,
+    image: Image,
+    labels: Labels,
+    planes: Sequence[Plane],
+    lowest: int,
+    monitor: Monitor,
+) -> Generator[list[LabelSums], None, None]:
+    """The sums of the tiles of each of `planes`, in turn."""
+    wrap = partial(SumLabels, labels=labels, lowest=lowest)
+    if not plan.contexts:
+        tasks, ahead = tee(_label_tasks(plan, labels, plane, lowest) for plane in planes)
+        with closing(pool.map(map(wrap, chain.from_iterable(ahead)), image, monitor)) as results:
+            yield from (list(chain(*islice(results, len(one)))) for one in tasks)
+        return
+    # Tiles are computed along the context's axis, so sums wait for the other tiles and channels.
+    axis = min(image.axes.index(context.axis) for context in plan.contexts.values())
+    for _, run in groupby(planes, lambda plane: (plane[:axis], plane[axis] // _RUN)):
+        sums: dict[Plane, list[LabelSums]] = {plane: [] for plane in run}
+        swept = [task for plane in sums for task in _label_tasks(plan, labels, plane, lowest)]
+        swept.sort(key=lambda task: plan.sweep_order(task.planes[0], task.tile.core))
+        with closing(run_with_context(pool, swept, wrap, image, monitor)) as results:
+            for task, found in zip(swept, results, strict=True):
+                sums[task.planes[0]] += found
+        yield from sums.values()
+
+
+def _label_tasks(plan: Plan, labels: Labels, plane: Plane, lowest: int) -> list[Denoise]:
     """The tiles that `denoise` would take, each shrunk to its labels."""
     tasks, channel = [], plan.channel(plane)
-    for block in plan.layout.squares(whole(plan.layout.shape), plan.block_side):
-        for tile in plan.tiles(channel, block):
+    blocks = plan.layout.squares(whole(plan.layout.shape), plan.block_side)
+    for box in chain.from_iterable(map(plan.squares, blocks)):
+        for tile in plan.tiles(channel, box):
             if (labelled := labels.read(plan.source(plane), tile.core) >= lowest).any():
                 rows, columns = (
                     span.start + np.flatnonzero(labelled.any(1 - n)) for n, span in enumerate(tile.core)
                 )
                 core = slice(int(rows[0]), int(rows[-1]) + 1), slice(int(columns[0]), int(columns[-1]) + 1)
-                task = Denoise(plan, (plane,), plan.tile_around(channel, core), range(plan.settings.draws))
-                tasks.append(SumLabels(task, labels, lowest))
+                # A plane serves its neighbours only if their tiles are the same.
+                moving = channel in plan.contexts and bool(labels.follows)
+                shrunk = tile if moving else plan.tile_around(channel, core)
+                tasks.append(Denoise(plan, (plane,), shrunk, range(plan.settings.draws)))
     return tasks

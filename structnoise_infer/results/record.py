@@ -50,6 +50,7 @@ class Channel(Struct, frozen=True):
     """One channel of the result. `index` counts the input's channels.
 
     Where the model was `adapted` to the file, the fit check's figures describe the noise that it found.
+    `context` is the number of planes on each side, along `context_axis`, that were used.
     """
 
     index: int
@@ -63,13 +64,15 @@ class Channel(Struct, frozen=True):
     adapted: bool = False
     copied_pixels: int = 0
     clipped_pixels: int = 0
+    context: int = 0
+    context_axis: str | None = None
 
 
 class Record(Struct, frozen=True, kw_only=True):
     """`samples` is K, and 0 for the fast estimate. `fit` is the worst status among the channels.
 
     `variance` is false for a model with no posterior. `calibration` has the path and the hash of any darks.
-    `dtype` is the mean's.
+    `dtype` is the mean's. `context` is what was asked for, if anything; each channel says what was used.
     """
 
     format_version: int = FORMAT_VERSION
@@ -89,10 +92,13 @@ class Record(Struct, frozen=True, kw_only=True):
     stripes: Stripes = "auto"
     keep_grain: bool = False
     dtype: str = "float32"
+    context: int | None = None
 
     def differences(self, other: "Record") -> list[str]:
         """What makes `other` another result. The device, tile size and versions only move the rounding."""
         mine, theirs = self.identity(), other.identity()
+        if other.context == 0 and not any(channel.context for channel in self.channels):
+            del mine["context"]
         return [name for name in mine if mine[name] != theirs[name]]
 
     def identity(self) -> dict[str, object]:
@@ -107,6 +113,7 @@ class Record(Struct, frozen=True, kw_only=True):
             "stripes": self.stripes,
             "keep-grain": self.keep_grain,
             "dtype": self.dtype,
+            "context": self.context,
             "seed": self.seed,
             "origin": self.origin,
             "format": (self.format_version, self.container),

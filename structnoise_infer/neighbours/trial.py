@@ -1,0 +1,109 @@
+"""Try a few windows of a file, to see whether its neighbouring planes help, and along which axis."""
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from structnoise_infer.arrays import Float32
+from structnoise_infer.engine.denoising import Window, denoise_windows
+from structnoise_infer.engine.model import Model
+from structnoise_infer.engine.resources import Map
+from structnoise_infer.images import Image
+from structnoise_infer.images.windows import MIN_SIDE, is_flat, places
+from structnoise_infer.neighbours.merger import FILE, Context, merge, merger_input, with_residual
+from structnoise_infer.neighbours.noise import Noise
+from structnoise_infer.settings import DEFAULT_CONTEXT, Settings
+from structnoise_infer.tiling import Box, Tile, whole
+
+_SIDE, _PIXELS, _MOST_WINDOWS, _SEARCHED = 96, 4 * 96**2, 12, 6
+# One neighbour must take the variance down to this share. Unrelated planes leave about 0.98, still ones 0.7.
+_HELPS = 0.93
+# Where more of the noise repeats, as from a camera that averages over time, neighbours tell nothing new.
+_REPEATS = 0.6
+
+
+@dataclass(frozen=True)
+class _Pairs:
+    """Windows and their next planes: the share of the variance that is left, and of noise that repeats."""
+
+    left: float
+    repeats: float
+
+
+def wanted_planes(model: Model, settings: Settings) -> int:
+    """Unless asked, models of format 1 and of the published methods give what they always gave."""
+    manifest = model.manifest
+    if settings.context is not None:
+        return settings.context
+    unchanged = manifest.blend is None or manifest.blend.plain or manifest.format_version == 1
+    return 0 if unchanged or settings.keep_grain else DEFAULT_CONTEXT
+
+
+def find_context(model: Model, image: Image, channel: int, settings: Settings, map: Map) -> Context | None:
+    """None where neighbours would not help. The same file always gives the same answer."""
+    axes = [n for n, axis in enumerate(image.axes[:-2]) if axis != "C" and image.shape[n] > 1]
+    if not (planes := wanted_planes(model, settings)) or not axes or min(image.shape[-2:]) < MIN_SIDE:
+        return None
+    tried, further = _windows(image, channel)
+    denoised = partial(_denoised, model, image, settings)
+    own = list(map(denoised, tried))
+    scale = model.manifest.normalisation.scale
+
+    def noise_of(windows: list[Float32]) -> Noise:
+        return Noise.of(np.array(windows)[:, 2] / np.float32(scale))
+
+    if not any(np.isfinite(one[2]).any() for one in own):
+        return None
+    left: dict[int, float] = {}
+    for axis in axes:
+        following = list(map(denoised, [(_next(image, index, axis), box) for index, box in tried]))
+        found = _compare(model, own, following, noise_of(own + following))
+        if found.left < _HELPS and found.repeats < _REPEATS:
+            left[axis] = found.left
+    if not left:
+        return None
+    axis = min(left, key=left.__getitem__)
+    noise = noise_of(own + list(map(denoised, further)))
+    return Context(image.axes[axis], min(planes, image.shape[axis] - 1), noise)
+
+
+def _windows(image: Image, channel: int) -> list[list[tuple[tuple[int, ...], Box]]]:
+    """Windows of one shape to try, and others that only show the noise. None is padding alone."""
+    sides = [min(_SIDE, length) for length in image.shape[-2:]]
+    grid = (
+        [slice(at, at + side) for at in range(length % side // 2, length - side + 1, side)]
+        for side, length in zip(sides, image.shape[-2:], strict=True)
+    )
+    count = min(_MOST_WINDOWS, _PIXELS // (sides[0] * sides[1]))
+    found = places(image, channel, _SEARCHED * count, *grid)
+    # In an order whose first few are spread over the stack.
+    ordered = (found[n] for n in sorted(range(len(found)), key=lambda n: (n + _SEARCHED // 2) % _SEARCHED))
+    usable = (one for one in ordered if not is_flat(image.read(one[0], *one[1])))
+    return [list(islice(usable, count)), list(islice(usable, 2 * count))]
+
+
+def _next(image: Image, index: tuple[int, ...], axis: int) -> tuple[int, ...]:
+    step = 1 if index[axis] + 1 < image.shape[axis] else -1
+    return (*index[:axis], index[axis] + step, *index[axis + 1 :])
+
+
+def _denoised(model: Model, image: Image, settings: Settings, place: tuple[tuple[int, ...], Box]) -> Float32:
+    index, box = place
+    pattern = model.pattern_for(image.shape, settings.origin)
+    window = Window(image.read(index, *box), Tile(box, box), 0, 0, image.saturation, pattern)
+    (piece,) = denoise_windows(model, [window], Settings(fast=True))
+    return with_residual(model, piece, window.values, pattern, box)
+
+
+def _compare(model: Model, own: list[Float32], following: list[Float32], noise: Noise) -> _Pairs:
+    scale, left, repeats = model.manifest.normalisation.scale, [], []
+    for pair in zip(own, following, strict=True):
+        first, second = (merger_input(one, scale, noise) for one in pair)
+        if first[2].any() and second[2].any():
+            merged = merge(model.graph_from(FILE), first, [(None, second)], whole(first.shape), noise)
+            left.append(merged[1].sum(dtype=float) / first[1].sum(dtype=float))
+            both = np.array([first[2].ravel(), second[2].ravel()], float)
+            repeats.append(both[0] @ both[1] / np.linalg.norm(both, axis=1).prod())
+    return _Pairs(float(np.mean(left or [1])), float(np.median(repeats or [1])))

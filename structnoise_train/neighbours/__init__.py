@@ -1,0 +1,1 @@
+"""Train the merger, which corrects a denoised plane with its denoised neighbours."""
