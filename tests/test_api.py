@@ -74,6 +74,11 @@ def test_a_region_that_is_no_box_is_refused(options, region):
         denoise(scan((16, 16)), region=region, **options)
 
 
+def test_an_option_for_files_is_not_ignored_for_an_array(options):
+    with pytest.raises(TypeError, match="format"):
+        denoise(scan((16, 16)), format="tiff", **options)
+
+
 def test_the_progress_of_an_array_rises_to_the_end(options):
     shares = []
     denoise(scan((4, 16, 16)), progress=lambda label, done: shares.append(done), **options)
@@ -84,11 +89,11 @@ def test_the_progress_of_an_array_rises_to_the_end(options):
 def test_cancelling_ends_work_that_would_take_minutes(tmp_path, options, monkeypatch, call):
     values, cancel, encode = scan((256, 256)), threading.Event(), type(options["model"]).encode
 
-    def cancelling(model, windows, outputs, *rest):
+    def cancelling(model, windows, outputs, *rest, **named):
         # Only sampling asks for the contexts.
         if len(outputs) > 2:
             cancel.set()
-        return encode(model, windows, outputs, *rest)
+        return encode(model, windows, outputs, *rest, **named)
 
     monkeypatch.setattr(type(options["model"]), "encode", cancelling)
     options |= {"settings": Settings(samples=1000 if call == "measure" else 100_000), "cancel": cancel}

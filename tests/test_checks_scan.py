@@ -166,7 +166,7 @@ def test_an_incomplete_reference_is_refused(model):
 
 
 def test_shot_noise_is_allowed_for_at_every_brightness(model, training, monkeypatch):
-    def flat_field(self, windows, outputs, *rest):
+    def flat_field(self, windows, outputs, *rest, **named):
         return {"estimate": np.full((1, 1, *windows[0].shape), np.nanmean(windows))}
 
     monkeypatch.setattr(Model, "encode", flat_field)

@@ -1,22 +1,26 @@
 """Tiles, latent keys and moments, with the built-in model."""
 
 import copy
+from dataclasses import replace as replace_field
 from math import prod
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
+from variants import write_variant
 
-from structnoise_infer import Settings, UsageError, denoise
+from structnoise_infer import Settings, UsageError, denoise, load_model
 from structnoise_infer.engine import sampling
 from structnoise_infer.engine.denoising import Window, denoise_windows
 from structnoise_infer.engine.latents import TABLE_BITS, latent_keys
+from structnoise_infer.engine.model import Model
 from structnoise_infer.engine.moments import Estimate, Sums, combine
 from structnoise_infer.engine.runtime import DeviceMemoryError
 from structnoise_infer.frozen.error_field import BANDS, ErrorField, box_gains
-from structnoise_infer.frozen.manifest import Blend
+from structnoise_infer.frozen.manifest import Blend, Inputs
 from structnoise_infer.jobs import tasks
 from structnoise_infer.settings import MAX_SAMPLES
 from structnoise_infer.synthetic import scmos_noise, tissue
@@ -102,6 +106,27 @@ def test_a_result_depends_on_neither_tile_nor_batch(model, monkeypatch):
     tiled = run(model, image, samples=3, tile=250)
     assert np.abs(tiled.mean - at_once.mean).max() < 1e-4
     assert np.abs(tiled.variance - at_once.variance).max() < 1e-4
+
+
+def test_planes_in_a_batch_give_what_each_gives_alone(model, tmp_path, monkeypatch):
+    encoder = onnx.load_from_string(model.bundle.file("encoder.onnx"))
+    del encoder.graph.value_info[:]
+    for value in (*encoder.graph.input, *encoder.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_param = "batch"
+    files = {"encoder.onnx": encoder.SerializeToString()}
+    batched = load_model(
+        write_variant(model, tmp_path / "m", files, format_version=2, inputs=Inputs(batch=3)), device="cpu"
+    )
+    windows = [replace_field(Window.of(scan((20, 30), n)[1]), plane=n) for n in range(5)]
+    sizes, encode = [], Model.encode
+    monkeypatch.setattr(
+        Model, "encode", lambda *given, **named: sizes.append(len(given[1])) or encode(*given, **named)
+    )
+    alone, together = (
+        [(piece.mean, piece.variance) for piece in denoise_windows(one, windows, Settings(samples=3))]
+        for one in (model, batched)
+    )
+    assert sizes == [1] * 5 + [3, 2] and np.allclose(alone, together, atol=1e-5)
 
 
 def test_many_samples_have_the_written_mean_and_variance(model):

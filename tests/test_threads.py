@@ -111,9 +111,9 @@ def test_the_samples_of_one_plane_take_every_core_and_no_more(wide, sharing, mon
 def test_cores_share_a_tile_if_memory_does_not_hold_one_for_each(options, monkeypatch, budget):
     encode, shared = Model.encode, set()
 
-    def noting(model, windows, outputs, threads):
+    def noting(model, windows, outputs, threads, **named):
         shared.update([threads] if windows[0].shape[1] == 160 else [])
-        return encode(model, windows, outputs, threads)
+        return encode(model, windows, outputs, threads, **named)
 
     monkeypatch.setattr(Model, "encode", noting)
     monkeypatch.setattr(tasks, "_WIDE_WINDOW", 1)
@@ -171,6 +171,27 @@ def test_ctrl_c_stops_the_tiles_that_are_still_running(tmp_path, options, monkey
         denoise_batch(tmp_path, **options)
     assert names(tmp_path) == ["a.tif", "b.tif"]
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("structnoise")]
+
+
+@pytest.mark.parametrize("name", ["scmos", "general"])
+def test_a_small_plane_is_encoded_once_for_its_check_and_its_result(monkeypatch, name):
+    model, values, run, runs = load_model(name, device="cpu"), scan((64, 96)), Graph.run, []
+    monkeypatch.setattr(
+        Graph, "run", lambda self, *rest: runs.append("encoder" in self.name) or run(self, *rest)
+    )
+    cached = denoise(values, model=model, settings=FAST)
+    assert sum(runs) == 1
+    encode = Model.encode
+    monkeypatch.setattr(Model, "encode", lambda *given, cache: encode(*given))
+    assert_array_equal(denoise(values, model=model, settings=FAST).variance, cached.variance)
+    assert sum(runs) == 3
+
+
+def test_a_cached_window_does_not_serve_a_file_with_another_guide():
+    model, windows = load_model("general", device="cpu"), [scan((32, 32))]
+    first = model.encoder.fetch(model.encode(windows, ["variance"], cache=True)["variance"])
+    model.guide = model.guide | {"variance_gain": 2 * model.guide["variance_gain"]}
+    assert (model.encoder.fetch(model.encode(windows, ["variance"])["variance"]) > first).all()
 
 
 def test_a_plain_tiff_is_opened_once_to_list_it_and_once_to_read_it(tmp_path, options, monkeypatch):

@@ -114,7 +114,7 @@ def _denoised(model: Model, raw: Float32) -> Float32:
     """The standardised window, its estimate, the variance and the structured noise; NaN where masked."""
     window = model.standardise(raw, None, (slice(None), slice(None)))
     window = window.T if model.turned else window
-    found = model.encode([window], names := [*ONE_PASS, STRUCTURED])
+    found = model.encode([window], names := [*ONE_PASS, STRUCTURED], cache=True)
     planes = [model.encoder.fetch(found[name])[0, 0, : window.shape[0], : window.shape[1]] for name in names]
     stack = np.where(np.isfinite(window), [window, *planes], np.float32("nan"))
     return stack.mT if model.turned else stack

@@ -79,7 +79,7 @@ def usable(windows: Sequence[Window], extreme: float = np.inf) -> list[Window]:
     strays = [np.abs(window.values) > extreme for window in windows]
     if sum(stray.sum() for stray in strays) <= _SPARSE * sum(stray.size for stray in strays):
         windows = [
-            replace(window, values=np.where(stray, np.nan, window.values))
+            replace(window, values=np.where(stray, np.nan, window.values), seen=None)
             for window, stray in zip(windows, strays, strict=True)
         ]
     return [window for window in windows if np.isfinite(window.values).mean() >= 0.75]

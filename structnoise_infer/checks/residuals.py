@@ -72,12 +72,12 @@ def outlying(norm: Normalisation, window: Window) -> Array:
 def _differences(model: Model, window: Window, dark_variance: Array) -> tuple[Array, Float32]:
     norm = model.manifest.normalisation
     level = np.float32(norm.level / norm.scale)
-    seen = window.values - level
+    seen = window.values - level if window.seen is None else window.seen.copy()
     bad = outlying(norm, window) | np.isnan(seen)
     if bad.any():
         assert model.interpolator is not None
         fill(seen, bad, model.interpolator, norm.limits)
-    estimate = denoise_standardised(model, seen, Settings(fast=True)).mean
+    estimate = denoise_standardised(model, seen, Settings(fast=True), cache=True).mean
     signal = estimate + level
     residual = np.where(bad, np.nan, seen - estimate)
     differences = np.abs(residual - shifted(residual, LAGS))

@@ -100,7 +100,10 @@ def _judge(model: Model, scans: Scans, darks: Covariance, windows: Sequence[Wind
             f"range of {low:.4g} to {high:.4g} (another offset, gain or exposure?)"
         )
         # At a level that the network knows, the noise tells a gain from an offset.
-        windows = [replace(window, values=window.values - np.float32(level - middle)) for window in windows]
+        windows = [
+            replace(window, values=window.values - np.float32(level - middle), seen=None)
+            for window in windows
+        ]
     if np.mean([outlying(norm, window).mean() > _OUTLYING for window in windows]) > 0.5:
         problems.append("many of its pixels are saturated or far outside the trained range (another gain?)")
         return Verdict("failed", tuple(problems), figures)

@@ -16,6 +16,7 @@ class Window:
     """`values` are (input - offset - pattern) / scale, so that a dark has mean 0 and sd 1.
 
     They lie in the frame numbered `frame`, at `corner`. Where `flat`, the input is one value throughout.
+    `seen` is the same window exactly as the engine standardises it, unless `values` were changed.
     """
 
     values: Float32
@@ -23,6 +24,7 @@ class Window:
     flat: bool
     frame: int
     corner: tuple[int, int]
+    seen: Float32 | None = None
 
 
 def read_windows(
@@ -46,17 +48,13 @@ def read_windows(
         share = (wanted - len(windows)) // (len(images) - number)
         for index, box in places(image, channel, share, *map(_cells, image.shape[-2:])):
             raw = image.read(index, *box)
-            values = model.standardise(raw, pattern, box) + np.float32(norm.level / norm.scale)
-            values[np.isinf(values)] = np.nan
+            seen = model.standardise(raw, pattern, box)
+            seen[np.isinf(seen)] = np.nan
+            values = seen + np.float32(norm.level / norm.scale)
             frame = frames.setdefault((number, index), len(frames))
+            corner = box[0].start, box[1].start
             windows.append(
-                Window(
-                    values,
-                    saturated(raw, image.saturation),
-                    is_flat(raw),
-                    frame,
-                    (box[0].start, box[1].start),
-                )
+                Window(values, saturated(raw, image.saturation), is_flat(raw), frame, corner, seen)
             )
     return windows
 

@@ -45,10 +45,10 @@ class Samples:
     values: Float32
 
 
-def denoise_standardised(model: Model, image: Float32, settings: Settings) -> Estimate:
+def denoise_standardised(model: Model, image: Float32, settings: Settings, cache: bool = False) -> Estimate:
     """The mean and variance of one small plane, which is given and returned as the networks see it."""
     tile = Tile(whole(image.shape), whole(image.shape))
-    (encoded,) = encode(model, [image], [tile], sampled=not settings.fast)
+    (encoded,) = encode(model, [image], [tile], sampled=not settings.fast, cache=cache)
     return encoded.moments(settings, 0)
 
 
@@ -59,6 +59,7 @@ def encode(
     *,
     sampled: bool,
     resources: Resources = SERIAL,
+    cache: bool = False,
 ) -> Iterator["Encoded"]:
     """Windows of one shape, in batches as large as the model takes. Only `sampled` ones can be decoded."""
     if model.turned:
@@ -68,9 +69,11 @@ def encode(
         yield from (_OnGpu(model, tile, resources, one) for one, tile in zip(windows, tiles, strict=True))
         return
     names = [name for name in model.encoder.outputs if name in ONE_PASS or (sampled and name != STRUCTURED)]
-    for start in range(0, len(windows), size := model.manifest.inputs.batch):
+    most = _CPU_BATCH_PIXELS if model.device == "cpu" else _GPU_BATCH_PIXELS
+    size = max(1, min(model.manifest.inputs.batch, most // windows[0].size))
+    for start in range(0, len(windows), size):
         resources.check()
-        found = model.encode(windows[start : start + size], names, resources.threads)
+        found = model.encode(windows[start : start + size], names, resources.threads, cache=cache)
         arrays = {name: model.encoder.fetch(value) for name, value in found.items()}
         for n, tile in enumerate(tiles[start : start + size]):
             yield Encoded(model, tile, resources, {name: array[n : n + 1] for name, array in arrays.items()})
@@ -195,7 +198,9 @@ class _OnGpu(Encoded):
         if len(model.samplers) >= _GPU_SHAPES:
             del model.samplers[next(iter(model.samplers))]
         if sampler is None or sampler.source is not self._window:
-            found = model.encode([self._window], model.encoder.outputs, into=sampler and sampler.contexts)
+            found = model.encode(
+                [self._window], model.encoder.outputs, into=sampler.contexts if sampler else None
+            )
             self._outputs = {name: model.encoder.fetch(found[name]) for name in ONE_PASS}
             contexts: dict[str, Resident] = {
                 name: value for name, value in found.items() if name not in (*ONE_PASS, STRUCTURED)
