@@ -1,41 +1,57 @@
-"""Compare every device that is present with the CPU, and time it, from an array in memory to arrays.
+"""Check each GPU against the CPU and time it, from arrays to arrays. On CUDA, also train a model.
 
     python benchmarks/devices.py
-    python benchmarks/devices.py --model RUNS/scmos --run RUNS/scmos.run
+    python benchmarks/devices.py --devices cpu --models RUNS/scmos --run RUNS/scmos.run --side 1024
 
-With --run, the model's weights also run in eager torch. Exits with 1 if a result differs from the CPU's.
+With --run, the first model's weights also run in eager torch. It exits with 1 if a check fails.
 """
 
 import argparse
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+import tifffile
 
-from structnoise_infer import DeviceError, Settings, load_model
+from structnoise_infer import Denoised, DeviceError, Settings, StructnoiseError, denoise, load_model
 from structnoise_infer.arrays import Float32
-from structnoise_infer.engine.example import TOLERANCE, synthetic_image
+from structnoise_infer.cores import usable_cores
+from structnoise_infer.engine.example import TOLERANCE, replay_example
 from structnoise_infer.engine.model import Model
-from structnoise_infer.engine.planes import denoise_plane
-from structnoise_infer.images import from_array
+from structnoise_infer.synthetic import scmos_noise, tissue
+
+SMALL = 128
+COMMAND = [sys.executable, "-c", "from structnoise_infer.cli import main; main()"]
 
 
-def engine(model: Model, image: Float32, settings: Settings) -> Float32:
-    """The standardised mean and sd of a standardised image."""
-    norm, result = model.manifest.normalisation, np.empty((2, *image.shape), np.float32)
-    level = norm.offset + norm.level
-    pattern = model.pattern_for(image.shape, settings.origin)
-    scan = from_array(image * norm.scale + level + (0 if pattern is None else pattern))
-    for piece in denoise_plane(model, scan, (), settings):
-        result[:, *piece.box] = piece.estimate.mean + norm.removed - level, np.sqrt(piece.estimate.variance)
-    return result / norm.scale
+def scan(*shape: int) -> Float32:
+    """Under the noise that the built-in scmos model knows, whose sd is about 1."""
+    rng = np.random.default_rng(0)
+    picture = np.tile(tissue(rng, (256, 256)), [-(-side // 256) for side in shape[-2:]])
+    return picture[: shape[-2], : shape[-1]] + scmos_noise(rng, shape)
+
+
+def engine(model: Model, image: Float32, **settings: int | bool) -> Denoised:
+    chosen = Settings(context=0, **settings)
+    return denoise(image, model=model, axes="TYX"[-image.ndim :], settings=chosen, allow_mismatch=True)
+
+
+def checked(model: Model) -> Float32:
+    """Small planes in one pass, and a plane of two tiles with saved samples."""
+    small = engine(model, scan(3, 40, 56), fast=True)
+    tiled = engine(model, scan(48, 400), samples=14, save_samples=2, tile=200)
+    parts = small.mean, np.sqrt(small.variance), tiled.mean, np.sqrt(tiled.variance), tiled.samples
+    return np.concatenate([part.ravel() for part in parts])
 
 
 def eager(run: Path, threads: int) -> dict[str, Callable[[Float32, Settings], Float32]]:
-    """For each of torch's devices, a careful loop, which gives the one-pass estimate for comparison.
+    """For each of torch's devices, a careful loop.
 
     It keeps no gradients, is channels-last, encodes once, and sums the moments on the device.
     """
@@ -76,59 +92,93 @@ def eager(run: Path, threads: int) -> dict[str, Callable[[Float32, Settings], Fl
     return {device: partial(loop, device) for device in ("cpu", "cuda")[: 1 + torch.cuda.is_available()]}
 
 
-def timed(function: Callable[[], Float32], repeats: int) -> tuple[float, Float32]:
-    """The shortest time, which leaves out loading, tuning and recording, and the last result."""
+def timed(function: Callable[[], object], pixels: int, repeats: int) -> str:
+    """The shortest time for a megapixel, which leaves out loading, tuning and recording."""
     seconds = []
     for _ in range(repeats):
         start = time.perf_counter()
-        result = function()
+        function()
         seconds.append(time.perf_counter() - start)
-    return min(seconds), result
+    return f"{min(seconds) / pixels * 1e6:.4f}"
+
+
+def trains(device: str, minutes: float) -> bool:
+    """Whether `train` ends with a model that replays its example on the device."""
+    with tempfile.TemporaryDirectory() as folder:
+        noisy, darks, out = (f"{folder}/{name}" for name in ("noisy.tif", "darks.tif", "model"))
+        tifffile.imwrite(noisy, scan(16, 256, 256), photometric="minisblack")
+        tifffile.imwrite(
+            darks, scmos_noise(np.random.default_rng(1), (16, 256, 256)), photometric="minisblack"
+        )
+        commands = (
+            ["train", noisy, "--calibration", darks, "--out", out, "--minutes", str(minutes)],
+            ["models", "verify", out],
+        )
+        return not any(subprocess.run([*COMMAND, *one, "--device", device]).returncode for one in commands)
 
 
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    options.add_argument("--model", default="scmos", help="a model that `train` made")
-    options.add_argument("--run", type=Path, help="the training run that the model was exported from")
-    options.add_argument(
-        "--side", type=int, default=1024, help="with --run, a multiple of the model's stride"
-    )
+    options.add_argument("--devices", nargs="+", default=["cuda", "cuda+tf32", "webgpu"])
+    options.add_argument("--models", nargs="+", default=["scmos", "general"])
+    options.add_argument("--run", type=Path, help="the training run that the first model was exported from")
+    options.add_argument("--side", type=int, default=2048, help="of the large plane; small ones add up to it")
     options.add_argument("--samples", type=int, default=100)
     options.add_argument("--repeats", type=int, default=2)
     options.add_argument("--threads", type=int, default=0)
+    options.add_argument("--minutes", type=float, default=1, help="of training on CUDA; 0 leaves it out")
     arguments = options.parse_args()
 
-    cpu = load_model(arguments.model, device="cpu", threads=arguments.threads)
-    models = {"cpu": cpu}
-    for device in ("cuda", "webgpu"):
-        try:
-            models[device] = load_model(arguments.model, device=device, threads=arguments.threads)
-        except DeviceError as error:
-            print(error, file=sys.stderr)
-    runners = {device: partial(engine, model) for device, model in models.items()}
-    if arguments.run:
-        runners |= {f"torch, {device}": loop for device, loop in eager(arguments.run, cpu.workers).items()}
-
-    image = synthetic_image(cpu.manifest.normalisation, (arguments.side, arguments.side))
-    modes = Settings(fast=True, origin=(0, 0)), Settings(samples=arguments.samples, origin=(0, 0))
-    print(
-        f"| device | fast, s/MP | {arguments.samples} samples, s/MP | off the CPU by, noise sd | replayed |"
+    images = scan(max(1, arguments.side // SMALL) ** 2, SMALL, SMALL), scan(arguments.side, arguments.side)
+    modes = {"fast": True}, {"samples": arguments.samples}
+    sizes = product(
+        (f"planes of {SMALL}", f"a plane of {arguments.side}"), ("fast", f"{arguments.samples} samples")
     )
-    print("| --- " * 5 + "|")
-    expected, agree = None, True
-    for name, runner in runners.items():
-        seconds, results = zip(
-            *(timed(partial(runner, image, mode), arguments.repeats) for mode in modes), strict=True
-        )
-        expected = np.stack(results) if expected is None else expected
-        errors = np.abs(np.stack(results) - expected)
-        # Torch draws other samples, and a run's variance is not calibrated, so only its estimate compares.
-        difference = (errors if name in models else errors[0, 0]).max()
-        agree &= bool(difference <= TOLERANCE)
-        replayed = name in models and any(sampler.replaying for sampler in models[name].samplers.values())
-        times = " | ".join(f"{value / image.size * 1e6:.3f}" for value in seconds)
-        print(f"| {name} | {times} | {difference:.1e} | {'yes' if replayed else 'no'} |", flush=True)
-    sys.exit(0 if agree else 1)
+    heads = [
+        "model",
+        "device",
+        "off the CPU by, noise sd",
+        "replayed",
+        *(f"{a}, {b}, s/MP" for a, b in sizes),
+    ]
+    print("| " + " | ".join(heads) + " |\n" + "| --- " * len(heads) + "|")
+    passed: dict[tuple[str, str], bool] = {}
+    for name in arguments.models:
+        expected = checked(load_model(name, device="cpu"))
+        for device in arguments.devices:
+            try:
+                model = load_model(name, device=device, threads=arguments.threads)
+            except DeviceError as error:
+                print(error, file=sys.stderr)
+                continue
+            try:
+                difference = max(replay_example(model), float(np.abs(checked(model) - expected).max()))
+                times = [
+                    timed(partial(engine, model, image, **mode), image.size, arguments.repeats)
+                    for image, mode in product(images, modes)
+                ]
+            except StructnoiseError as error:
+                print(error, file=sys.stderr)
+                difference, times = np.inf, []
+            passed[name, device] = difference <= TOLERANCE
+            replayed = "yes" if any(sampler.replaying for sampler in model.samplers.values()) else "no"
+            print(
+                "| " + " | ".join([name, model.device, f"{difference:.1e}", replayed, *times]) + " |",
+                flush=True,
+            )
+            model.close()
+    for device, loop in (
+        eager(arguments.run, arguments.threads or usable_cores()).items() if arguments.run else ()
+    ):
+        times = [
+            timed(partial(loop, images[1], Settings(**mode)), images[1].size, arguments.repeats)
+            for mode in modes
+        ]
+        print("| " + " | ".join([arguments.models[0], f"torch, {device}", *"----", *times]) + " |")
+    if arguments.minutes and (arguments.models[0], "cuda") in passed:
+        passed["training", "cuda"] = trains("cuda", arguments.minutes)
+    failed = [" on ".join(key) for key, good in passed.items() if not good]
+    sys.exit(f"failed: {', '.join(failed)}" if failed else 0 if passed else "no device works")
 
 
 if __name__ == "__main__":
