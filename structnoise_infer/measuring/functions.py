@@ -57,7 +57,8 @@ def measure_function(
             with closing(denoise_blocks(pool, keeping, image, plan.blocks(), job.monitor, numbers)) as parts:
                 for part in parts:
                     for depth, plane in enumerate(part.block.planes):
-                        samples[:, *plan.source(plane)][:, *part.block.box] = part.values[2:, depth]
+                        place: tuple[int | slice, ...] = (slice(None), *plan.source(plane), *part.block.box)
+                        samples[place] = part.values[2:, depth]
             values += [np.array(function(image.restore_order(one)), float) for one in samples]
     if len({one.shape for one in values}) > 1:
         raise UsageError("the function must give a number, or an array of the same shape for every sample.")
