@@ -145,3 +145,11 @@ def test_an_nvidia_card_that_is_not_used_gets_one_line(tmp_path, cli, monkeypatc
     command = "denoise", save(tmp_path / "scan.tif", scan((8, 8))), "--fast"
     (line,) = (line for line in cli(*command).err.splitlines() if "Quadro P400" in line)
     assert "`gpu` extra" in line and "Quadro" not in cli(*command, "--device", "cpu").err
+
+
+def test_a_gpu_merges_neighbouring_planes_as_the_cpu_does(gpu, model):
+    noisy, settings = scans.scan((3, 64, 70)), Settings(fast=True, context=2)
+    found, expected = (denoise(noisy, model=one, settings=settings) for one in (gpu, model))
+    assert found.context_axes == ("Z",)
+    assert np.allclose(found.mean, expected.mean, atol=1e-3)
+    assert np.allclose(found.variance, expected.variance, rtol=1e-2)

@@ -106,6 +106,15 @@ def test_a_cluster_gives_the_same_bytes_though_a_worker_is_killed(tmp_path, mode
     assert not [name for name in client.cluster.scheduler.worker_plugins if "structnoise" in name]
 
 
+def test_a_cluster_merges_neighbouring_planes_as_one_process_does(tmp_path, model, client):
+    source = save(tmp_path / "movie.tif", scan((6, 64, 64)), "TYX")
+    options = {"model": model, "settings": Settings(samples=2, save_samples=1, context=2)}
+    denoise_batch(source, tmp_path / "one", **options)
+    (outcome,) = denoise_batch(source, tmp_path / "many", scheduler=client.scheduler.address, **options)
+    assert outcome.record.channels[0].context_axis == "T"
+    assert contents(tmp_path / "many") == contents(tmp_path / "one")
+
+
 def test_a_cluster_reports_a_mismatch_and_the_device_that_ran(tmp_path, cli, client):
     paths = [save(tmp_path / f"{gain}.tif", gain * scan((128, 128))) for gain in (1, 4)]
     done = cli("denoise", *paths, "--fast", "--scheduler", client.scheduler.address)

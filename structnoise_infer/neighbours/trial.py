@@ -1,8 +1,8 @@
 """Try a few windows of a file, to see whether its neighbouring planes help, and along which axis."""
 
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,14 +22,24 @@ _SIDE, _PIXELS, _MOST_WINDOWS, _SEARCHED = 96, 4 * 96**2, 12, 6
 _HELPS = 0.93
 # Where more of the noise repeats, as from a camera that averages over time, neighbours tell nothing new.
 _REPEATS = 0.6
+# Unrelated planes give nearly 1, even where a variance that is too large makes them seem to agree.
+_UNLIKE, _FAINT = 0.5, 0.3
 
 
-@dataclass(frozen=True)
-class _Pairs:
-    """Windows and their next planes: the share of the variance that is left, and of noise that repeats."""
+class _Pairs(NamedTuple):
+    """How windows compare with the same places in the next planes.
+
+    `left` is the share of the variance that merging leaves, and `repeats` that of the noise that is the same.
+    `unlike` is the estimates' squared difference over their contrast and a little of the noise.
+    """
 
     left: float
     repeats: float
+    unlike: float
+
+    @property
+    def help(self) -> bool:
+        return self.left < _HELPS and self.repeats < _REPEATS and self.unlike < _UNLIKE
 
 
 def wanted_planes(model: Model, settings: Settings) -> int:
@@ -60,7 +70,7 @@ def find_context(model: Model, image: Image, channel: int, settings: Settings, m
     for axis in axes:
         following = list(map(denoised, [(_next(image, index, axis), box) for index, box in tried]))
         found = _compare(model, own, following, noise_of(own + following))
-        if found.left < _HELPS and found.repeats < _REPEATS:
+        if found.help:
             left[axis] = found.left
     if not left:
         return None
@@ -98,12 +108,14 @@ def _denoised(model: Model, image: Image, settings: Settings, place: tuple[tuple
 
 
 def _compare(model: Model, own: list[Float32], following: list[Float32], noise: Noise) -> _Pairs:
-    scale, left, repeats = model.manifest.normalisation.scale, [], []
+    scale, found = model.manifest.normalisation.scale, []
     for pair in zip(own, following, strict=True):
         first, second = (merger_input(one, scale, noise) for one in pair)
-        if first[2].any() and second[2].any():
+        present = (first[1] > 0) & (second[1] > 0)
+        if first[2, present].any() and second[2, present].any():
             merged = merge(model.graph_from(FILE), first, [(None, second)], whole(first.shape), noise)
-            left.append(merged[1].sum(dtype=float) / first[1].sum(dtype=float))
-            both = np.array([first[2].ravel(), second[2].ravel()], float)
-            repeats.append(both[0] @ both[1] / np.linalg.norm(both, axis=1).prod())
-    return _Pairs(float(np.mean(left or [1])), float(np.median(repeats or [1])))
+            means, _, residuals = np.array([first[:, present], second[:, present]], float).swapaxes(0, 1)
+            repeats = residuals[0] @ residuals[1] / np.linalg.norm(residuals, axis=1).prod()
+            unlike = np.var(means[0] - means[1]) / (means.var(1).sum() + _FAINT * residuals.var())
+            found.append((merged[1].sum(dtype=float) / first[1].sum(dtype=float), repeats, unlike))
+    return _Pairs(*np.mean(found or [(1, 1, 1)], axis=0).tolist())
