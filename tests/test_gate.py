@@ -14,7 +14,7 @@ from scipy.ndimage import gaussian_filter, median_filter
 from structnoise_infer import load_model
 from structnoise_infer.synthetic import scmos_noise, tissue
 from structnoise_train.config import PRESETS
-from structnoise_train.export import gate
+from structnoise_train.detector.residuals import denoise_with
 from structnoise_train.networks.noise import build_noise_model
 from structnoise_train.options import Recipe, absolute
 from structnoise_train.regions import score_regions
@@ -38,6 +38,12 @@ def striped(tmp_path_factory):
     return data_of(tmp_path_factory.mktemp("striped"), CELLS + noise[:12], noise[12:])
 
 
+@pytest.fixture(scope="module")
+def defaults():
+    """The general model's results, which all cases share."""
+    return {}
+
+
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
@@ -49,18 +55,14 @@ def striped(tmp_path_factory):
         (lambda mean, noisy: gaussian_filter(mean, (0, 2, 2)), "made-up pairs"),
     ],
 )
-def test_the_gate_passes_the_defaults_equal_and_names_each_harm(striped, monkeypatch, spoil, words):
-    results, real = {}, comparison.denoise_by_default
+def test_the_gate_passes_the_defaults_equal_and_names_each_harm(striped, defaults, monkeypatch, spoil, words):
+    def spoilt(model, noisy, settings, darks=None):
+        if (key := (noisy.tobytes(), settings)) not in defaults:
+            defaults[key] = denoise_with("general", noisy, settings)
+        found = defaults[key]
+        return found if model else replace(found, mean=spoil(found.mean, noisy))
 
-    def default(noisy, *options):
-        if (key := noisy.tobytes()) not in results:
-            results[key] = real(noisy, "auto")
-        return results[key]
-
-    monkeypatch.setattr(comparison, "denoise_by_default", default)
-    monkeypatch.setattr(
-        gate, "denoise_with", lambda _, noisy: replace(default(noisy), mean=spoil(default(noisy).mean, noisy))
-    )
+    monkeypatch.setattr(comparison, "denoise_with", spoilt)
     failures = comparison.compare(None, striped, striped.images, "auto").failures
     assert words in " ".join(failures) if words else not failures
 

@@ -1,16 +1,13 @@
 """The commands for trials with a known truth."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from structnoise_infer.cli import options
 from structnoise_infer.cli.display import print_json, say
 from structnoise_train.cli.shared import require_extra
-
-if TYPE_CHECKING:
-    pass
 
 app = typer.Typer()
 

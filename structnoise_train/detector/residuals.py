@@ -1,34 +1,38 @@
 """Noise frames from what the general model removes, for noise that no other recording shows."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import fft
 
 from structnoise_infer import Denoised, Settings, denoise
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.catalog import BUILT_IN_DEFAULT
+from structnoise_infer.engine.model import Model
 from structnoise_infer.settings import Stripes
 from structnoise_infer.stats.derived import Derived, blur, pieces
 from structnoise_train.detector.tiles import sample_tiles, some, tapered_spectra
 
+FAST = Settings(fast=True)
 _SIDE, _MOST_PIXELS, _MOST_PLANES = 512, 2**20, 256
 _MOST_RESTORED = 2
 # Lines miss noise where they have under 1 / _MARGIN of the residuals' power, and that adds up to _MISSED.
 _MARGIN, _MISSED, _COMPARED_SIDE = 1.5, 0.1, 32
 
 
-def denoise_by_default(planes: Float32, stripes: Stripes, darks: Float32 | None = None) -> Denoised:
-    """What `denoise --fast` makes of (N, H, W) planes with the built-in general model."""
-    settings = Settings(fast=True, stripes=stripes)
-    return denoise(
-        planes, model=BUILT_IN_DEFAULT, calibration=darks, settings=settings, axes="TYX", allow_mismatch=True
-    )
+def denoise_with(
+    model: Model | str, planes: Float32, settings: Settings = FAST, darks: Float32 | None = None
+) -> Denoised:
+    """Denoise (N, H, W) planes that are no neighbours of each other, whether they fit the model or not."""
+    alone = replace(settings, context=0)
+    return denoise(planes, model=model, calibration=darks, settings=alone, axes="TYX", allow_mismatch=True)
 
 
 def noise_from_residuals(images: list[Array], stripes: Stripes) -> Derived:
     """The images less the general model's estimates, at the strength of the noise itself."""
     cut = pieces(images, _SIDE)
     planes = np.array(some(cut, min(_MOST_PLANES, _MOST_PIXELS // cut[0].size)), np.float32)
-    found = denoise_by_default(planes, stripes)
+    found = denoise_with(BUILT_IN_DEFAULT, planes, replace(FAST, stripes=stripes))
     assert found.variance is not None
     # Padding is copied, with a variance of 0.
     removed = np.where(found.variance > 0, planes - found.mean, np.float32("nan"))

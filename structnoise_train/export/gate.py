@@ -5,12 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from structnoise_infer import Denoised, Settings, denoise
+from structnoise_infer import Denoised
 from structnoise_infer.arrays import Array, Float32
-from structnoise_infer.engine.model import Model
 from structnoise_train.detector.tiles import sample_tiles
 
-FAST = Settings(fast=True)
 _PIXELS, _MOST_TILES = 2**17, 64
 # In noise sd, and as a share of the range.
 _LIGHT_SLACK, _RANGE_SLACK = 0.03, 0.25
@@ -52,10 +50,6 @@ class Comparison:
 def held_tiles(planes: Sequence[Float32], side: int) -> Float32:
     """A few squares that do not overlap. Planes of the same sizes give the same places."""
     return sample_tiles(planes, side, min(_PIXELS, _MOST_TILES * side**2))[0].astype(np.float32)
-
-
-def denoise_with(model: Model, planes: Float32, settings: Settings = FAST) -> Denoised:
-    return denoise(planes, model=model, settings=settings, axes="TYX", allow_mismatch=True)
 
 
 def estimate(result: Denoised) -> Float32:

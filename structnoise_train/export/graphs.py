@@ -127,15 +127,10 @@ def frozen(network: Network) -> Network:
     return copy.deepcopy(network).cpu().eval()
 
 
-def largest_batch(ladder: Ladder) -> int:
-    """Of windows in one run of the encoder. A GPU needs many small ones at once."""
-    return 256 if ladder.kind == "detector" else 1
-
-
 def _encoder_inputs(ladder: Ladder, rows: int, columns: int, batch: int = 1) -> tuple[Tensor, ...]:
     generator, stride = torch.Generator().manual_seed(0), ladder.encoder.stride
     image = torch.randn(
-        min(batch, largest_batch(ladder)), 1, rows * stride, columns * stride, generator=generator
+        min(batch, ladder.encoder.largest_batch), 1, rows * stride, columns * stride, generator=generator
     )
     return image, torch.ones_like(image), *ladder.further_inputs(image)
 

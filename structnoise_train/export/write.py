@@ -25,7 +25,6 @@ from structnoise_infer.frozen.manifest import Blend, Geometry, Inputs, Manifest,
 from structnoise_infer.publishing import publishing, reserve
 from structnoise_infer.tiling import round_up
 from structnoise_infer.version import __version__
-from structnoise_train.export.graphs import largest_batch
 from structnoise_train.loop.run import State
 from structnoise_train.networks.ladder import Ladder
 
@@ -62,7 +61,7 @@ def freeze_ladder(
     halo, decoder_halo = (min(round_up(reach, stride), _MAX_HALO) for reach in halos)
     manifest = Manifest(
         kind=ladder.kind if blend else "kspace" if kspace_decay else "pairs",
-        inputs=Inputs(batch=largest_batch(ladder)),
+        inputs=Inputs(batch=ladder.encoder.largest_batch),
         created_with=versions(),
         normalisation=norm,
         geometry=Geometry(

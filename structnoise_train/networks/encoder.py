@@ -33,6 +33,8 @@ class BaseEncoder(nn.Module):
 
     stride: int
     pixel_bytes: int
+    # Of windows in one run of the exported graph. A GPU needs many small ones at once.
+    largest_batch = 1
     variance_gain: Tensor
     variance_floor: Tensor
 
@@ -87,6 +89,7 @@ class UNetEncoder(UNet, BaseEncoder):
 class Encoder(UNetEncoder):
     """For one detector, whose noise a fixed filter whitens."""
 
+    largest_batch = 256
     view_gains: Tensor
     signal_share: Tensor
 

@@ -4,8 +4,9 @@ import numpy as np
 import torch
 
 from structnoise_infer.arrays import Float32
+from structnoise_infer.catalog import BUILT_IN_DEFAULT
 from structnoise_infer.engine.model import Model
-from structnoise_train.detector.residuals import denoise_by_default
+from structnoise_train.detector.residuals import denoise_with
 from structnoise_train.export import gate
 from structnoise_train.export.gate import Comparison, estimate
 from structnoise_train.noise2noise.examples import Examples
@@ -25,7 +26,7 @@ def compare(model: Model, examples: Examples, loss: str) -> Comparison:
         shape = sides[0].planes[0].shape
         tiles = [np.array([p for p in one.planes if p.shape == shape][:_WHOLE_PLANES]) for one in sides]
     inputs, targets = examples.recorded(tiles[0]), examples.recorded(tiles[1], targets=True)
-    results = gate.denoise_with(model, inputs), denoise_by_default(inputs, "auto")
+    results = denoise_with(model, inputs), denoise_with(BUILT_IN_DEFAULT, inputs)
 
     def mean_loss(found: Float32) -> float:
         pair = torch.from_numpy(np.array([found, targets])) / (norm.knee or norm.scale)

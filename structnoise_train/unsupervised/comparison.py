@@ -1,15 +1,18 @@
 """The gate's criteria for a model that learned from noisy images alone."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from scipy.ndimage import gaussian_filter
 
-from structnoise_infer import Denoised
+from structnoise_infer import Denoised, Settings
 from structnoise_infer.arrays import Array, Float32
+from structnoise_infer.catalog import BUILT_IN_DEFAULT
 from structnoise_infer.engine.model import Model
 from structnoise_infer.settings import Stripes
 from structnoise_train.data.standardised import Data, Split
-from structnoise_train.detector.residuals import denoise_by_default
+from structnoise_train.detector.residuals import FAST, denoise_with
 from structnoise_train.export import gate
 from structnoise_train.export.gate import Comparison, Criterion, estimate, mean_square
 from structnoise_train.unsupervised.made_up_pairs import add_noise
@@ -18,8 +21,7 @@ _SIDE = 256
 # The planted spots' spacing and sd in pixels, and their peak in noise sd.
 _SPACING, _SPOT_SD, _PEAK = 24, 1.5, 4
 _MORE_LOST = 0.2
-# 0.1 dB.
-_TIE = 0.023
+_TIE = 0.01
 # The better of two posterior means lies within the other's error bars. Those may be half their true size.
 _DISTANCE = 2
 
@@ -36,14 +38,18 @@ def compare(model: Model, data: Data, images: Split, stripes: Stripes) -> Compar
     if data.detector.source == "darks":
         calibration = data.recorded(gate.held_tiles(darks.planes, min(_SIDE, darks.side)), dark=True)
 
-    def both(planes: Float32) -> tuple[Denoised, Denoised]:
-        return gate.denoise_with(model, planes), denoise_by_default(planes, stripes, calibration)
+    def both(planes: Float32, settings: Settings = FAST) -> tuple[Denoised, Denoised]:
+        told = replace(settings, stripes=stripes)
+        return denoise_with(model, planes, settings), denoise_with(
+            BUILT_IN_DEFAULT, planes, told, calibration
+        )
 
     inputs = data.recorded(tiles)
     trained, default = results = both(inputs)
 
-    # Each model's estimates serve as a truth, turned across the noise, so that neither is favoured.
-    truth = np.concatenate([estimate(one).mT for one in results])
+    # A sample of each model serves as a truth, turned across the noise, so that it favours neither.
+    sampled = both(inputs, Settings(samples=1, save_samples=1))
+    truth = np.concatenate([np.asarray(one.samples)[0].mT + one.offsets[0] for one in sampled])
     signal = torch.from_numpy(data.standardised(truth)).to(darks.device)[:, None]
     made_up, mask = add_noise(data, signal.nan_to_num(0), darks, rng)
     noisy = data.recorded(made_up.masked_fill((mask == 0) | signal.isnan(), torch.nan)[:, 0].cpu().numpy())

@@ -8,8 +8,9 @@ from structnoise_infer.engine.model import Model
 from structnoise_infer.report import Html
 from structnoise_infer.stats.covariance import Covariance
 from structnoise_train.data.standardised import Data
+from structnoise_train.detector.residuals import denoise_with
 from structnoise_train.detector.tiles import middle
-from structnoise_train.export.gate import Comparison, denoise_with, estimate
+from structnoise_train.export.gate import Comparison, estimate
 from structnoise_train.networks.noise import NoiseModel
 from structnoise_train.regions import score_regions
 
