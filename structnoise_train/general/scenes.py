@@ -73,7 +73,7 @@ def _specimen(c: Canvas, kind: str, sd: float, source: Array) -> tuple[Array, Ar
     if c.count > 1 and c.chance(0.06):
         still = _specimen(Canvas(c.rng, (1, *c.shape[1:])), kind, sd, source)
         return np.repeat(still[0], c.count, 0), np.repeat(still[1], c.count, 0)
-    stretch = c.between(5, 80) if upright and not strong and c.chance(0.07) else 1
+    stretch = c.between(5, 80) if upright and not strong and c.chance(0.1) else 1
     ground = specimens.picture(c, source, c.between(0.7 if strong else 0.4, 1.8), stretch)
     if not strong:
         ground = ground * (0 if c.chance(0.16) else c.between(0.02, 1) if c.chance(0.14) else 1)
@@ -90,6 +90,8 @@ def _specimen(c: Canvas, kind: str, sd: float, source: Array) -> tuple[Array, Ar
     for share, low, high, part in parts:
         if c.chance(share / 7 if strong else share):
             light += sd * c.between(low, min(high, 6) if strong else high) * part()
+    if upright and c.height >= 96 and c.chance(0.22):
+        light += sd * c.between(0.8, 5) * specimens.dashes(c)
     if kind == "starved" and c.chance(0.6):
         light = np.maximum(light, float(light.mean() + c.uniform(-0.7, 0.3) * light.std()))
     light -= light.min()
@@ -108,7 +110,7 @@ def _structured(c: Canvas, kind: str, sd: float, light: Array, darks: bool) -> t
 
     # For each: its share of the strong files, and its chance in a mixed file and in a told one.
     kinds: list[tuple[float, float, float, Callable[[], Array]]] = [
-        (0.38, 0.30, 0.35, lambda: noises.stripes(c, 0.35 if kind == "strong" else 0.65)),
+        (0.38, 0.30, 0.35, lambda: noises.stripes(c, 0.45 if kind == "strong" else 0.7)),
         (0.00, 0.16, 0.03, lambda: noises.stripes(c.transposed(), 0.65).mT),
         (0.09, 0.04, 0.01, crossed),
         (0.25, 0.18, 0.05, lambda: noises.streaks(c)),

@@ -136,6 +136,19 @@ def gratings(c: Canvas, upright: bool) -> Array:
     return found
 
 
+def dashes(c: Canvas) -> Array:
+    """Short lines and patches of bars that run down the columns. Only their ends tell them from stripes."""
+    found = np.zeros(c.shape, np.float32)
+    for _ in range(1 + c.rng.poisson(c.height * c.width / 12_000)):
+        x, y = c.x - c.width * c.each(-0.5, 0.5), c.y - c.height * c.each(-0.5, 0.5)
+        if c.chance(0.5):
+            profile = 1.5 * c.sign(0.25) * np.exp(-0.5 * (x / c.between(0.6, 2.5)) ** 2)
+        else:
+            profile = sigmoid(2 * (c.between(8, 40) - np.abs(x))) * np.sin(TAU * x / c.between(3, 14))
+        found += profile * sigmoid(c.between(0.5, 4) * (c.between(10, 50) - np.abs(y)))
+    return found
+
+
 def shading(c: Canvas) -> Array:
     """A ramp, a light sheet's profile or a vignette."""
     at = (c.turned(c.angle(0.75))[0] / 256 + c.uniform(-0.5, 0.5)) * c.between(0.5, 3.5)
