@@ -10,7 +10,9 @@ import pytest
 import tifffile
 import typer
 
+from structnoise_infer import Settings
 from structnoise_infer.cli import app
+from structnoise_infer.results.record import Channel, Record
 from structnoise_infer.synthetic import scmos_noise, tissue
 
 ROOT = Path(__file__).parents[1]
@@ -107,6 +109,14 @@ def test_the_python_of_the_reference_runs(scans, cli):
     assert run_page("inputs.md", cli, ["python"])["volume"].shape == (2, 64, 64)
     assert run_page("denoising.md", cli, ["python"])["outcome"].status == "written"
     assert run_page("results.md", cli, ["python"])["corner"].shape == (16, 16)
+
+
+def test_every_key_of_the_record_and_every_setting_is_in_the_manual():
+    for page, names in (
+        ("results.md", Record.__struct_fields__ + Channel.__struct_fields__),
+        ("denoising.md", Settings.__dataclass_fields__),
+    ):
+        assert [name for name in names if f"`{name}`" not in text_of(DOCS / page)] == []
 
 
 @pytest.mark.parametrize("command", ["denoise", "watch", "measure", "check"])
