@@ -131,7 +131,7 @@ def export_general(network: General, features: Tensor) -> tuple[dict[str, bytes]
             list(Reading._fields),
         ),
     }
-    return {name: _halved(content) for name, content in graphs.items()}, guide
+    return {name: with_half_weights(content) for name, content in graphs.items()}, guide
 
 
 def weights_in(files: Mapping[str, bytes]) -> dict[str, Array]:
@@ -143,7 +143,7 @@ def weights_in(files: Mapping[str, bytes]) -> dict[str, Array]:
     }
 
 
-def _halved(content: bytes) -> bytes:
+def with_half_weights(content: bytes) -> bytes:
     """Store weights that float16 holds exactly in that type. onnxruntime widens them as it loads."""
     model = onnx.load_from_string(content)
     for stored in model.graph.initializer:

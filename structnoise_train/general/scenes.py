@@ -34,7 +34,7 @@ def draw_scene(rng: Rng, shape: tuple[int, int, int], source: Callable[[Rng], Ar
         sd = c.between(0.25, 1.5)
     else:
         sd = c.between(0.005, 0.06) if c.chance(0.14) else c.between(0.06, 1.8)
-    ground, truth = _specimen(c, kind, sd, source(rng))
+    ground, truth = draw_specimen(c, kind, sd, source(rng))
     darks = min(c.count, max(1, _DARK_PIXELS // truth[0].size)) * c.chance(_DARKS_SHARE)
     # The darks are further planes of the same detector, with no light.
     all_planes = Canvas(rng, (c.count + darks, *shape[1:]))
@@ -43,11 +43,11 @@ def draw_scene(rng: Rng, shape: tuple[int, int, int], source: Callable[[Rng], Ar
     if kind == "starved":
         sd = level / c.between(0.015, 4) ** 0.5
 
-    structured, grain_sd = _structured(all_planes, kind, sd, truth / level, darks > 0)
+    structured, grain_sd = draw_structured(all_planes, kind, sd, truth / level, darks > 0)
     if kind == "told":
         added, slow = _told(c, ground, truth[: c.count], sd)
         structured[: c.count] += added
-    grain = _grain(all_planes, kind, grain_sd, truth, level)
+    grain = draw_grain(all_planes, kind, grain_sd, truth, level)
     if kind == "told":
         truth[: c.count] += slow
     if c.count > 1 and (truth[0] == truth[1]).all() and kind != "starved" and c.chance(0.5):
@@ -57,7 +57,7 @@ def draw_scene(rng: Rng, shape: tuple[int, int, int], source: Callable[[Rng], Ar
         truth, structured = truth + structured, 0 * structured
     planes = np.array([truth + structured + grain, truth, structured], np.float32)
     if c.chance(0.14):
-        planes = _resampled(c, planes)
+        planes = resampled(c, planes)
     if kind != "starved" and c.chance(0.15):
         step = max(grain_sd * c.between(0.3, 2.5), 1e-4)
         planes[0] = np.round(planes[0] / step) * step
@@ -67,11 +67,11 @@ def draw_scene(rng: Rng, shape: tuple[int, int, int], source: Callable[[Rng], Ar
     return Scene(noisy, truth, structured, planes[0, c.count :] if darks else None, stripes)
 
 
-def _specimen(c: Canvas, kind: str, sd: float, source: Array) -> tuple[Array, Array]:
+def draw_specimen(c: Canvas, kind: str, sd: float, source: Array) -> tuple[Array, Array]:
     """A picture of sd 1, and the light: that picture with more structure, on a background."""
     strong, upright = kind == "strong", kind != "told"
     if c.count > 1 and c.chance(0.06):
-        still = _specimen(Canvas(c.rng, (1, *c.shape[1:])), kind, sd, source)
+        still = draw_specimen(Canvas(c.rng, (1, *c.shape[1:])), kind, sd, source)
         return np.repeat(still[0], c.count, 0), np.repeat(still[1], c.count, 0)
     stretch = c.between(5, 80) if upright and not strong and c.chance(0.1) else 1
     ground = specimens.picture(c, source, c.between(0.7 if strong else 0.4, 1.8), stretch)
@@ -99,7 +99,7 @@ def _specimen(c: Canvas, kind: str, sd: float, source: Array) -> tuple[Array, Ar
     return ground, light + (float(light.mean()) + sd) * background
 
 
-def _structured(c: Canvas, kind: str, sd: float, light: Array, darks: bool) -> tuple[Array, float]:
+def draw_structured(c: Canvas, kind: str, sd: float, light: Array, darks: bool) -> tuple[Array, float]:
     """The detector's structured noise, and the sd of its grain."""
 
     def either_way(draw: Callable[[Canvas], Array]) -> Array:
@@ -161,7 +161,7 @@ def _told(c: Canvas, ground: Array, truth: Array, sd: float) -> tuple[Array, Arr
     return found, slow
 
 
-def _grain(c: Canvas, kind: str, sd: float, truth: Array, level: float) -> Array:
+def draw_grain(c: Canvas, kind: str, sd: float, truth: Array, level: float) -> Array:
     starved = kind == "starved"
     if starved or c.chance(0.3 if kind == "strong" else 0.5):
         found = noises.shot(c, truth, max(sd**2 / level, 1e-12))
@@ -174,7 +174,7 @@ def _grain(c: Canvas, kind: str, sd: float, truth: Array, level: float) -> Array
     return found
 
 
-def _resampled(c: Canvas, planes: Float32) -> Float32:
+def resampled(c: Canvas, planes: Float32) -> Float32:
     """Slightly blurred, noise and all, as by an amplifier or by registration."""
     weight = c.uniform(0.03, 0.28)
     for _ in range(1 + c.chance(0.3)):

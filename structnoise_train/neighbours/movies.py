@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from structnoise_infer.arrays import Array, Float32
 from structnoise_train.general.canvas import Canvas, Rng, sigmoid, unit
-from structnoise_train.general.scenes import _grain, _resampled, _specimen, _structured
+from structnoise_train.general.scenes import draw_grain, draw_specimen, draw_structured, resampled
 
 _KINDS = {"strong": 0.4, "mixed": 0.48, "starved": 0.12}
 _MARGIN = 16
@@ -26,13 +26,13 @@ def draw_movie(rng: Rng, shape: tuple[int, int, int], source: Callable[[Rng], Ar
         if c.chance(share):
             truth = truth + np.float32(sd * c.between(1, 15)) * event(c)
     truth = truth * _lighting(c)
-    structured, grain_sd = _structured(c, kind, sd, truth / level, False)
-    grain = _grain(c, kind, grain_sd, truth, level)
+    structured, grain_sd = draw_structured(c, kind, sd, truth / level, False)
+    grain = draw_grain(c, kind, grain_sd, truth, level)
     if kind != "starved":
         grain = _repeating(c, grain, grain_sd)
     planes = np.array([truth + structured + grain, truth], np.float32)
     if c.chance(0.1):
-        planes = _resampled(c, planes)
+        planes = resampled(c, planes)
     if c.chance(0.04):
         # An acquisition that drops a frame may store the last one again.
         planes = planes[:, np.maximum.accumulate(np.arange(c.count) * ~c.rare(c.uniform(0.2, 1.1), 1)[:, 0])]
@@ -46,7 +46,7 @@ def _specimens(c: Canvas, kind: str, sd: float, source: Callable[[Rng], Array]) 
 
     def stills(count: int) -> Array:
         larger = Canvas(c.rng, (count, c.height + 2 * _MARGIN, c.width + 2 * _MARGIN))
-        return _specimen(larger, kind, sd, source(c.rng))[1]
+        return draw_specimen(larger, kind, sd, source(c.rng))[1]
 
     if c.chance(0.06):
         return stills(c.count)[:, _MARGIN:-_MARGIN, _MARGIN:-_MARGIN]

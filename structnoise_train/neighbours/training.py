@@ -16,7 +16,7 @@ from structnoise_infer.ownership import NEW
 from structnoise_infer.publishing import publishing, reserve
 from structnoise_train.config import Schedule
 from structnoise_train.export.graphs import Example, export_graph, frozen
-from structnoise_train.general.graphs import _halved
+from structnoise_train.general.graphs import with_half_weights
 from structnoise_train.general.network import General
 from structnoise_train.general.sources import DRAWN, Pictures
 from structnoise_train.general.training import load_weights
@@ -94,4 +94,4 @@ def export_merger(network: Merger) -> bytes:
 
     pairs, sides = {0: Dim("pairs")}, {2: STRIDE * Dim("rows"), 3: STRIDE * Dim("columns")}
     shapes = (*[sides] * 3, *[pairs | sides] * 3, pairs, {})
-    return _halved(export_graph("merger", graph, example, [shapes], INPUTS, OUTPUTS))
+    return with_half_weights(export_graph("merger", graph, example, [shapes], INPUTS, OUTPUTS))
