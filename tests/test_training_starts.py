@@ -32,10 +32,11 @@ def watched(task, step, done, rng):
     return found
 
 RefinedTask.loss = watched
+training.Unsupervised.export = lambda method, run: (ranks.rank(), run.records["ladder"].steps)
 short = {name: replace(getattr(TINY, name), max_steps=24) for name in ("schedule", "noise_schedule")}
-options = {"calibration": f"{folder}/darks.tif", "config": replace(TINY, **short), "fallback": False}
-outcome = training.train(f"{folder}/noisy.tif", out=f"{folder}/model", **options)
-torch.save(seen | {"steps": outcome.manifest.training.steps}, f"{folder}/{ranks.rank()}.pt")
+options = {"calibration": f"{folder}/darks.tif", "config": replace(TINY, **short), "device": "cpu"}
+exported = training.train(f"{folder}/noisy.tif", out=f"{folder}/model", **options)
+torch.save(seen | {"exported": exported}, f"{folder}/{ranks.rank()}.pt")
 """
 
 
@@ -82,6 +83,6 @@ def test_two_ranks_see_other_batches_and_keep_the_same_weights(files, request):
     assert done.returncode == 0, done.stderr
     first, second = (torch.load(files / f"{rank}.pt") for rank in range(2))
     assert first["loss"] != second["loss"]
-    assert first["steps"] == second["steps"] == 24
+    assert first["exported"] == second["exported"] == (0, 24)
     assert all(torch.equal(values, second["weights"][name]) for name, values in first["weights"].items())
-    assert (files / "model" / "manifest.json").is_file()
+    assert (files / "model.run" / "ladder.pt").is_file()

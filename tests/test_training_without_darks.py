@@ -1,18 +1,21 @@
 """Training and checking where the noise comes from repeats, or from the images alone."""
 
+import msgspec
 import numpy as np
 import pytest
 import tifffile
 import torch
 from msgspec.structs import replace
+from typer.testing import CliRunner
 from variants import assert_refused, write_variant
 
 from structnoise_infer import InputError, Settings, check, denoise, load_model
+from structnoise_infer.cli import app
 from structnoise_infer.synthetic import scmos_noise, tissue
-from structnoise_train.config import Config, LadderConfig, NoiseConfig, Schedule
+from structnoise_train.config import PRESETS, Config, LadderConfig, NoiseConfig, Schedule
 from structnoise_train.loop.trainer import Trainer
 from structnoise_train.options import Recipe, absolute
-from structnoise_train.training import Observer, train, train_noise
+from structnoise_train.training import Observer, Outcome, train, train_noise
 from structnoise_train.unsupervised.inputs import Inputs
 from structnoise_train.unsupervised.methods import ladder_task
 from structnoise_train.unsupervised.noise_task import NoiseTask
@@ -38,7 +41,18 @@ def record(seed, photons, gain=2):
 def alone(tmp_path_factory):
     folder = tmp_path_factory.mktemp("alone")
     tifffile.imwrite(folder / "noisy.tif", record(0, PHOTONS))
-    outcome = train(folder / "noisy.tif", out=folder / "model", config=TINY, device="cpu", fallback=False)
+    arguments = [
+        "train",
+        str(folder / "noisy.tif"),
+        "--out",
+        str(folder / "model"),
+        "--no-fallback",
+        "--json",
+    ]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(PRESETS, "compact", TINY)
+        done = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    outcome = msgspec.json.decode(done.stdout, type=Outcome, dec_hook=lambda kind, text: kind(text))
     return outcome, load_model(outcome.model, device="cpu")
 
 

@@ -37,7 +37,7 @@ class RefinedTask(LadderTask):
         self.wide_side = max(self.side, min(_WIDE_SIDE, self.images.train.side, data.darks.train.side))
         self.pairs: Pairs | None = None
         # What a resumed run assumes of the round before it.
-        self.pixels_seen = _SIGNAL_PIXELS[not self.pretrained]
+        self.pixels_seen = 0 if self.pretrained else _SIGNAL_PIXELS[1]
         rng, side = np.random.default_rng(seed), min(256, data.darks.all.side)
         darks = data.darks.all.crops(rng, 2**22 // side**2, side)
         ladder.encoder.keeper = LevelKeeper(ladder.encoder.stride).fit(*darks)
