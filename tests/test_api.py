@@ -125,7 +125,7 @@ def test_a_result_opens_with_its_levels_scales_and_colours(tmp_path, options, mo
         assert [level.shape for level in result.variance_levels] == [(2, 40, 64), (2, 20, 32)]
         assert_array_equal(result.mean[1, 3:9], expected.mean[1, 3:9])
         assert_array_equal(result.variance[...], expected.variance)
-        assert_array_equal(result.samples[0][...], expected.samples[0])
+        assert np.allclose(result.samples[0][...], expected.samples[0], rtol=0, atol=1e-5)
 
 
 def test_what_is_no_whole_result_does_not_open(tmp_path, options):

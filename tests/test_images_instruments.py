@@ -5,7 +5,7 @@ import struct
 import numpy as np
 import pytest
 import tifffile
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from test_images import load, ramp, refusal, whole
 from test_images_tiff import ome_image, ome_xml
@@ -167,6 +167,7 @@ def test_partial_takes_a_set_whose_last_file_is_missing(tmp_path):
     share=st.floats(0.3, 0.99),
     options=st.sampled_from([{}, {"imagej": True}, {"compression": "zlib"}, {"metadata": None}]),
 )
+@example(share=0.9375, options={})
 def test_partial_never_gives_a_wrong_plane(tmp_path_factory, share, options):
     path, array = tmp_path_factory.getbasetemp() / "cut.tif", ramp(8, 30, 31)
     tifffile.imwrite(path, array, **options)

@@ -91,9 +91,11 @@ def test_samples_planes_and_seeds_are_uncorrelated(model):
     deviations = []
     for seed in (0, 1):
         result = run(model, stack, samples=48, save_samples=2, seed=seed)
-        deviations += list(((result.samples - result.mean) / np.sqrt(result.variance)).reshape(4, -1))
+        # A plane holds few independent values of the long-range field, so that correlates by chance.
+        fine = np.diff((result.samples - result.mean) / np.sqrt(result.variance))
+        deviations += list(fine.reshape(4, -1))
     correlation = np.corrcoef(deviations) - np.eye(8)
-    assert np.abs(correlation).max() < 0.08
+    assert np.abs(correlation).max() < 0.05
 
 
 def test_a_result_depends_on_neither_tile_nor_batch(model, monkeypatch):

@@ -75,7 +75,9 @@ def _open(path: Path) -> TiffFile:
 def _arrays(tiff: TiffFile, path: Path, access: Access, ome: Ome | None) -> list[Stored]:
     flaw = broken_list(tiff) or (ome and _missing_from_set(ome))
     try:
-        described = any(getattr(tiff, f"is_{dialect}") for dialect in _DIALECTS)
+        # The file's own flags may read the second page, which a file that is cut short can end in.
+        flagged = tiff if page_count(tiff) > 1 or not flaw else tiff.pages.first
+        described = any(getattr(flagged, f"is_{dialect}", False) for dialect in _DIALECTS)
         arrays = _unfinished_stack(tiff, path, access, broken=bool(flaw)) if not ome else []
         arrays = arrays or ([] if described else _plain_stacks(tiff, path, access))
         arrays = arrays or list(_described_series(tiff, access, ome))
