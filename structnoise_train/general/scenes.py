@@ -44,6 +44,11 @@ def draw_scene(rng: Rng, shape: tuple[int, int, int], source: Callable[[Rng], Ar
         sd = level / c.between(0.015, 4) ** 0.5
 
     structured, grain_sd = draw_structured(all_planes, kind, sd, truth / level, darks > 0)
+    if kind == "mixed" and c.height >= 96 and c.chance(0.4):
+        # The hardest thing to keep is what runs along the stripes, and by chance it would be rare.
+        dashes = sd * c.between(1, 4) * specimens.dashes(c)
+        truth[: c.count] += dashes - dashes.min()
+        structured, grain_sd = sd * noises.stripes(all_planes, 0.9), sd * c.between(0.15, 1)
     if kind == "told":
         added, slow = _told(c, ground, truth[: c.count], sd)
         structured[: c.count] += added
