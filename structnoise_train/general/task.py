@@ -65,10 +65,7 @@ class Judged:
         loss = loss + 0.07 * (self._mean(misplaced.square() + 0.3 * squared) + 1e-3).log()
         surprise = squared * (-self.noise.log_variance).exp()
         surprise = surprise.clamp(max=100) + 100 * (surprise / 100).clamp(min=1).log()
-        loss = loss + 0.08 * self._mean(surprise + self.noise.log_variance)
-        # The likelihood alone widens every edge's error bar for the few files in which an edge is lost.
-        expected, found = ((self._mean(one) + 1e-4).log() for one in (self.noise.log_variance.exp(), squared))
-        return (loss + 0.035 * F.huber_loss(expected, found, reduction="none")).mean()
+        return (loss + 0.08 * self._mean(surprise + self.noise.log_variance)).mean()
 
     def _mean(self, values: Tensor) -> Tensor:
         return (values * self.mask).sum((1, 2, 3)) / self.mask.sum((1, 2, 3))
