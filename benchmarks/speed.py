@@ -72,7 +72,7 @@ def case_seconds(files: int, planes: int, side: int, command: str, device: str) 
         if command in CALLS:
             return timeit.timeit(prepare(command, Path(folder), scans, device), number=1)
         save(Path(folder), scans)
-        on_device = [] if command == "check" else ["--device", device]
+        on_device = [] if command == "check" else ["--device", device, "--context", "0"]
         name, *options = command.split()
         return seconds(name, folder, "--model", "scmos", *on_device, *options)
 

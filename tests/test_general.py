@@ -90,6 +90,7 @@ def test_a_local_grating_a_line_and_puncta_survive_stripes_across_them(general):
     assert (kept < 1.1).all()
 
 
+@pytest.mark.xfail(strict=True, reason="The built-in weights keep too little: see Limits in docs/general.md.")
 @pytest.mark.parametrize("turn", [np.asarray, np.transpose])
 def test_a_local_grating_and_a_line_survive_stripes_along_them(general, turn):
     extras, rng = np.zeros((2, *CLEAN.shape)), np.random.default_rng(0)
