@@ -17,6 +17,7 @@ from structnoise_infer import Settings, denoise, load_model
 from structnoise_infer.engine.model import Model
 from structnoise_infer.settings import Stripes
 from structnoise_train.evaluate import score
+from structnoise_train.regions import score_regions
 
 BOXES = ((3, 3), (8, 8), (32, 32), (64, 64), (32, 1), (1, 32))
 SIDE = 320
@@ -41,20 +42,9 @@ def set_row(model: Model, folder: Path) -> list[str]:
     calibrated = denoise(test, model=model, calibration=darks, settings=Settings(fast=True)).mean
     row = [folder.name, f"{scores.psnr:.2f}", f"{score(calibrated, None, truth).psnr:.2f}"]
     row.append(f"{scores.variance_ratio:.2f}, {scores.coverage90:.2f}")
-    for rows, columns in BOXES:
-        down, across = truth.shape[1] // rows, truth.shape[2] // columns
-        if not down or not across:
-            row.append("")
-            continue
-        error, samples = (
-            one[..., : down * rows, : across * columns]
-            .reshape(-1, len(truth), down, rows, across, columns)
-            .mean((3, 5))
-            for one in (result.mean - offset - truth, result.samples)
-        )
-        spread = samples.var(0, ddof=1)
-        row.append(f"{spread.mean() / np.mean(error**2):.2f}, {np.mean(error**2 < 1.685**2 * spread):.2f}")
-    return row
+    regions = score_regions(zip(result.mean - offset - truth, result.samples.swapaxes(0, 1), strict=True))
+    cells = {(one.rows, one.columns): f"{one.variance_ratio:.2f}, {one.coverage90:.2f}" for one in regions}
+    return row + [cells.get(box, "") for box in BOXES]
 
 
 def draw_real(model: Model, data: Path, out: Path) -> None:

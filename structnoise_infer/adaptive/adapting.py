@@ -18,7 +18,7 @@ from structnoise_infer.errors import MismatchError
 from structnoise_infer.frozen.error_field import ErrorField
 from structnoise_infer.frozen.manifest import Normalisation
 from structnoise_infer.images import Image
-from structnoise_infer.images.windows import MIN_PIXELS, MIN_SIDE, TOO_FEW, spread
+from structnoise_infer.images.windows import MIN_PIXELS, MIN_SIDE, TOO_FEW, next_plane, spread, stack_axes
 from structnoise_infer.settings import Settings
 from structnoise_infer.stats.periodograms import GRID, RADIUS, transposed
 from structnoise_infer.stats.survey import Survey, survey
@@ -56,24 +56,22 @@ def adapt(
             # The mean of few darks holds their own noise, so what it leaves of them says nothing.
             frames = stacked(_less(dark_windows, pattern)) if darks.mean.count >= 4 else None
 
-    found = survey(stacked(windows), frames, settings.stripes)
+    pixels = stacked(windows)
+    found = survey(pixels, frames, settings.stripes)
     adaptation = replace(_adaptation(model, found, screen, settings, offset, darks is None), pattern=pattern)
     noise = adaptation.noise_spectrum
     figures = {
-        "median": float(np.nanmedian(stacked(windows[:: 1 + len(windows) // 8]))),
+        "median": float(np.nanmedian(pixels[:: 1 + len(pixels) // 8])),
         "white_noise_sd": float(np.sqrt(np.median(noise))),
     } | ({} if pattern is None else {"pattern_sd": float(pattern.std())})
-    if min(image.shape[-2:]) < MIN_SIDE or np.isfinite(stacked(windows)).sum() < MIN_PIXELS:
+    if min(image.shape[-2:]) < MIN_SIDE or np.isfinite(pixels).sum() < MIN_PIXELS:
         return replace(adaptation, verdict=Verdict("not checked", (TOO_FEW,), figures))
 
     def following(window: Window) -> Float32 | None:
         """The same place in the next plane."""
-        axes = [n for n, axis in enumerate(image.axes[:-2]) if axis != "C" and image.shape[n] > 1]
-        if not axes:
+        if not (axes := stack_axes(image)):
             return None
-        index = list(window.index)
-        index[axes[0]] += 1 if index[axes[0]] + 1 < image.shape[axes[0]] else -1
-        values = screen.apply(image.read(tuple(index), *window.box)).values
+        values = screen.apply(image.read(next_plane(image, window.index, axes[0]), *window.box)).values
         return values if pattern is None else values - pattern[origin[0] :, origin[1] :][window.box]
 
     tested = audit(model.adapted(adaptation), windows, following, settings, map)
@@ -130,7 +128,7 @@ def _adaptation(
 ) -> Adaptation:
     reading = model.read(found.features)
     noise = found.base * np.exp(reading.pop("log_shares")[0, 0]) * np.float32(found.unit**2)
-    error_field = ErrorField.of(reading.pop("field")[0]) if "field" in reading else None
+    error_field = ErrorField.of(reading.pop("field")[0])
     scalars = found.brightness_gain, not settings.keep_grain, 1
     usual, limits = (
         (found.level - reach, found.level + reach)

@@ -19,16 +19,13 @@ SQUARE = 4
 
 @dataclass(frozen=True)
 class Estimate:
-    """A posterior mean, its variance (the expected squared error), and any samples, on a leading axis."""
+    """A posterior mean, and its variance (the expected squared error)."""
 
     mean: Float32
     variance: Float32 | None = None
-    samples: Float32 | None = None
 
     def transposed(self) -> "Estimate":
-        return Estimate(
-            self.mean.T, *(None if one is None else one.mT for one in (self.variance, self.samples))
-        )
+        return Estimate(self.mean.T, None if self.variance is None else self.variance.T)
 
 
 @dataclass(frozen=True)
@@ -51,12 +48,11 @@ class Sums:
 
 
 def combine(one_pass: Estimate, sums: Sums, blend: Blend) -> Estimate:
-    """The mean and the variance. Only a `plain` blend has samples too."""
+    """The mean and the variance."""
     assert one_pass.variance is not None
     shift, spread = sums.moments()
     if blend.plain:
-        samples = None if sums.kept is None else one_pass.mean + sums.kept
-        return Estimate(one_pass.mean + shift, spread if sums.count > 1 else one_pass.variance, samples)
+        return Estimate(one_pass.mean + shift, spread if sums.count > 1 else one_pass.variance)
     trust = (sums.count - 1) / (sums.count - 1 + _HALF_WEIGHT)
     mean = one_pass.mean + np.float32(trust * blend.mean_weight) * shift
     weight = trust * blend.variance_weight

@@ -79,3 +79,14 @@ def is_flat(raw: Float32) -> bool:
 def saturated(raw: Float32, saturation: float | None) -> Array:
     """Where pixels have reached an image's `saturation`."""
     return np.zeros(raw.shape, bool) if saturation is None else raw >= saturation
+
+
+def stack_axes(image: Image) -> list[int]:
+    """The leading axes along which a plane has neighbours of its own channel."""
+    return [n for n, axis in enumerate(image.axes[:-2]) if axis != "C" and image.shape[n] > 1]
+
+
+def next_plane(image: Image, index: tuple[int, ...], axis: int) -> tuple[int, ...]:
+    """The plane after `index` along `axis`, or at the stack's end the one before."""
+    step = 1 if index[axis] + 1 < image.shape[axis] else -1
+    return (*index[:axis], index[axis] + step, *index[axis + 1 :])

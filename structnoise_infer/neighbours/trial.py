@@ -11,7 +11,7 @@ from structnoise_infer.engine.denoising import Window, denoise_windows
 from structnoise_infer.engine.model import Model
 from structnoise_infer.engine.resources import Map
 from structnoise_infer.images import Image
-from structnoise_infer.images.windows import MIN_SIDE, is_flat, places
+from structnoise_infer.images.windows import MIN_SIDE, is_flat, next_plane, places, stack_axes
 from structnoise_infer.neighbours.merger import FILE, Context, merge, merger_input, with_residual
 from structnoise_infer.neighbours.noise import Noise
 from structnoise_infer.settings import DEFAULT_CONTEXT, Settings
@@ -53,7 +53,7 @@ def wanted_planes(model: Model, settings: Settings) -> int:
 
 def find_context(model: Model, image: Image, channel: int, settings: Settings, map: Map) -> Context | None:
     """None where neighbours would not help. The same file always gives the same answer."""
-    axes = [n for n, axis in enumerate(image.axes[:-2]) if axis != "C" and image.shape[n] > 1]
+    axes = stack_axes(image)
     if not (planes := wanted_planes(model, settings)) or not axes or min(image.shape[-2:]) < MIN_SIDE:
         return None
     tried, further = _windows(image, channel)
@@ -68,7 +68,7 @@ def find_context(model: Model, image: Image, channel: int, settings: Settings, m
         return None
     left: dict[int, float] = {}
     for axis in axes:
-        following = list(map(denoised, [(_next(image, index, axis), box) for index, box in tried]))
+        following = list(map(denoised, [(next_plane(image, index, axis), box) for index, box in tried]))
         found = _compare(model, own, following, noise_of(own + following))
         if found.help:
             left[axis] = found.left
@@ -92,11 +92,6 @@ def _windows(image: Image, channel: int) -> list[list[tuple[tuple[int, ...], Box
     ordered = (found[n] for n in sorted(range(len(found)), key=lambda n: (n + _SEARCHED // 2) % _SEARCHED))
     usable = (one for one in ordered if not is_flat(image.read(one[0], *one[1])))
     return [list(islice(usable, count)), list(islice(usable, 2 * count))]
-
-
-def _next(image: Image, index: tuple[int, ...], axis: int) -> tuple[int, ...]:
-    step = 1 if index[axis] + 1 < image.shape[axis] else -1
-    return (*index[:axis], index[axis] + step, *index[axis + 1 :])
 
 
 def _denoised(model: Model, image: Image, settings: Settings, place: tuple[tuple[int, ...], Box]) -> Float32:

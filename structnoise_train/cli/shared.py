@@ -3,12 +3,14 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from structnoise_infer.cli import options
 from structnoise_infer.cli.display import print_json, progress, say
 from structnoise_infer.errors import StructnoiseError
 
@@ -39,6 +41,27 @@ Fallback = Annotated[
     ),
 ]
 ModelOut = Annotated[Path, typer.Option("--out", metavar="MODEL", help="The model's folder.")]
+
+
+@dataclass(frozen=True)
+class RunFlags:
+    """Each is a keyword of the training functions, under the same name."""
+
+    channel: options.Channel = None
+    axes: options.Axes = None
+    stack: options.Stack = False
+    dataset: options.Dataset = None
+    partial: options.Partial = False
+    seed: options.Seed = 0
+    device: Device = "auto"
+    overwrite: options.Overwrite = False
+
+
+@dataclass(frozen=True)
+class ModelFlags(RunFlags):
+    credit: Credit = ""
+    notes: Notes = ""
+    fallback: Fallback = True
 
 
 def require_extra(*modules: str) -> None:

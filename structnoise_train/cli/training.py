@@ -1,35 +1,34 @@
 """The commands that train and export."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from structnoise_infer.cli import options
 from structnoise_infer.cli.display import print_json, say
+from structnoise_infer.cli.flags import with_flags
 from structnoise_infer.settings import Stripes
 from structnoise_train.cli.shared import (
-    Credit,
     Device,
     Fallback,
     Minutes,
+    ModelFlags,
     ModelOut,
     Noise,
-    Notes,
     Preset,
+    RunFlags,
     leads,
     require_extra,
     session,
     show_outcome,
 )
 
-if TYPE_CHECKING:
-    pass
-
 app = typer.Typer()
 
 
 @app.command()
+@with_flags
 def train(
     noisy: Annotated[
         list[str], typer.Argument(metavar="NOISY...", help="Noisy images: files, folders or globs.")
@@ -69,18 +68,9 @@ def train(
             metavar="NAME", help="refined, or the published hdn, hdn3-6 or divnoising. Default: the preset's."
         ),
     ] = None,
-    channel: options.Channel = None,
-    axes: options.Axes = None,
-    stack: options.Stack = False,
-    dataset: options.Dataset = None,
-    partial: options.Partial = False,
-    seed: options.Seed = 0,
-    device: Device = "auto",
-    credit: Credit = "",
-    notes: Notes = "",
-    fallback: Fallback = True,
-    overwrite: options.Overwrite = False,
     json: options.Json = False,
+    *,
+    flags: ModelFlags,
 ) -> None:
     """Learn the noise, train the denoiser and freeze both. Repeat the command to resume it.
 
@@ -104,22 +94,13 @@ def train(
             minutes=left,
             observer=observer,
             config=config,
-            channel=channel,
-            axes=axes,
-            stack=stack,
-            dataset=dataset,
-            partial=partial,
-            seed=seed,
-            device=device,
-            overwrite=overwrite,
-            credit=credit,
-            notes=notes,
-            fallback=fallback,
+            **vars(flags),
         )
     show_outcome(outcome, json)
 
 
 @app.command()
+@with_flags
 def train_pairs(
     inputs: Annotated[
         str,
@@ -148,18 +129,9 @@ def train_pairs(
     ] = False,
     minutes: Minutes = 30,
     preset: Preset = "compact",
-    channel: options.Channel = None,
-    axes: options.Axes = None,
-    stack: options.Stack = False,
-    dataset: options.Dataset = None,
-    partial: options.Partial = False,
-    seed: options.Seed = 0,
-    device: Device = "auto",
-    credit: Credit = "",
-    notes: Notes = "",
-    fallback: Fallback = True,
-    overwrite: options.Overwrite = False,
     json: options.Json = False,
+    *,
+    flags: ModelFlags,
 ) -> None:
     """Train from two recordings of each scene (Noise2Noise). The model gives no variance."""
     with session(minutes) as (left, observer):
@@ -176,22 +148,13 @@ def train_pairs(
             minutes=left,
             observer=observer,
             config=configure(preset),
-            channel=channel,
-            axes=axes,
-            stack=stack,
-            dataset=dataset,
-            partial=partial,
-            seed=seed,
-            device=device,
-            overwrite=overwrite,
-            credit=credit,
-            notes=notes,
-            fallback=fallback,
+            **vars(flags),
         )
     show_outcome(outcome, json)
 
 
 @app.command()
+@with_flags
 def train_noise(
     calibration: Annotated[
         list[str],
@@ -204,15 +167,9 @@ def train_noise(
     minutes: Minutes = 3,
     preset: Preset = "compact",
     noise: Noise = "autoregressive",
-    channel: options.Channel = None,
-    axes: options.Axes = None,
-    stack: options.Stack = False,
-    dataset: options.Dataset = None,
-    partial: options.Partial = False,
-    seed: options.Seed = 0,
-    device: Device = "auto",
-    overwrite: options.Overwrite = False,
     json: options.Json = False,
+    *,
+    flags: RunFlags,
 ) -> None:
     """Learn the noise alone, to share between several denoisers."""
     with session(minutes) as (left, observer):
@@ -226,14 +183,7 @@ def train_noise(
             minutes=left,
             observer=observer,
             config=configure(preset, noise=noise),
-            channel=channel,
-            axes=axes,
-            stack=stack,
-            dataset=dataset,
-            partial=partial,
-            seed=seed,
-            device=device,
-            overwrite=overwrite,
+            **vars(flags),
         )
     if not leads():
         return
