@@ -119,7 +119,7 @@ def trains(device: str, minutes: float) -> bool:
 
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    options.add_argument("--devices", nargs="+", default=["cuda", "cuda+tf32", "webgpu"])
+    options.add_argument("--devices", nargs="+", default=["cuda", "cuda+tf32", "cuda+float16", "webgpu"])
     options.add_argument("--models", nargs="+", default=["scmos", "general"])
     options.add_argument("--run", type=Path, help="the training run that the first model was exported from")
     options.add_argument("--side", type=int, default=2048, help="of the large plane; small ones add up to it")

@@ -11,7 +11,7 @@ from typing import TypeAlias
 from structnoise_infer.cores import nvidia_cards
 from structnoise_infer.engine.example import replay_example
 from structnoise_infer.engine.model import Model
-from structnoise_infer.engine.runtime import CUDA_FIX, TF32, parse_device
+from structnoise_infer.engine.runtime import CUDA_FIX, parse_device
 from structnoise_infer.errors import DeviceError, ModelError, UsageError
 from structnoise_infer.frozen.bundle import MANIFEST, Bundle, read_bundle
 
@@ -20,7 +20,7 @@ LOG = logging.getLogger("structnoise")
 """For what a user should know about the device. It is silent unless the program sets up logging."""
 LOG.addHandler(logging.NullHandler())
 # In noise sd: what a tile's size may move a result by.
-_TF32_TOLERANCE = 0.003
+_LOW_PRECISION_TOLERANCE = 0.003
 
 ModelName: TypeAlias = str | os.PathLike[str] | None
 """A name, a folder or a zip; None is the default model. A path object is never taken for a name."""
@@ -45,19 +45,22 @@ def load_model(model: ModelName | Model = None, *, device: str = "auto", threads
 
 
 def start_model(bundle: Bundle, device: str, threads: int, *, beside: bool = False) -> Model:
-    """TF32 is kept only if the model's stored example shows that it is accurate enough on this card."""
-    model = Model(bundle, device=device, threads=threads, beside=beside)
-    if device == "auto" and model.device == "cpu" and (cards := nvidia_cards()):
+    """A lower precision is kept only if the model's stored example shows it accurate enough on this card."""
+    plain, _, precision = device.partition("+")
+    if precision:
+        with suppress(ModelError, DeviceError):
+            model = Model(bundle, device=device, threads=threads, beside=beside)
+            if replay_example(model) <= _LOW_PRECISION_TOLERANCE:
+                return model
+            model.close()
+    model = Model(bundle, device=plain, threads=threads, beside=beside)
+    if precision:
+        reason = f"{precision} is not offered or not accurate enough on this card"
+        LOG.warning("%s: %s, so float32 is used.", bundle.source, reason)
+    elif device == "auto" and model.device == "cpu" and (cards := nvidia_cards()):
         name = cards[0].partition(",")[0]
         LOG.warning("the %s is not used, since CUDA does not work. %s", name, CUDA_FIX)
-    if not device.endswith(TF32):
-        return model
-    with suppress(ModelError):
-        if replay_example(model) <= _TF32_TOLERANCE:
-            return model
-    LOG.warning("%s: TF32 is not accurate enough on this card, so float32 is used.", bundle.source)
-    model.close()
-    return Model(bundle, device=device.removesuffix(TF32), threads=threads, beside=beside)
+    return model
 
 
 def start_copies(bundle: Bundle, device: str, threads: int, most: int) -> list[Model]:

@@ -38,12 +38,20 @@ class Verdict:
 
 
 def notes_on(figures: Mapping[str, float | None]) -> list[str]:
-    return [
+    notes = [
         f"straight structure along the {direction} was kept, since it may be the specimen. If it is noise, "
         f"use --stripes {direction}"
         for direction in ("columns", "rows")
         if (figures.get(f"straight_{direction}") or 0) > _MUCH_STRAIGHT
     ]
+    if period := figures.get("kept_period"):
+        return [f"all structure was kept, since the light itself has a wave of {period:.3g} pixels"]
+    if period := figures.get("hum_period"):
+        notes.append(
+            f"an even wave of {period:.3g} pixels was removed as hum. If it is the specimen, "
+            "use --stripes none"
+        )
+    return notes
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:

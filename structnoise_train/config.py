@@ -57,7 +57,8 @@ class NoiseConfig(Struct, frozen=True):
 class LadderConfig(Struct, frozen=True):
     """One entry per level, finest first; level i works at 1 / 2**(i + 1) of the resolution.
 
-    A level with 0 latents is deterministic. The `cut` finest levels draw from their prior alone.
+    A level with 0 latents is deterministic, and a finest one of width 0 is left out of the decoder.
+    The `cut` finest levels draw from their prior alone.
     Most of the time goes on the finest levels, so the encoder's `light` finest have blocks with one 3×3
     kernel and not two. So has a `light_decoder` throughout, bar its finest level, which has none.
     """

@@ -53,6 +53,16 @@ def test_a_device_runs_the_general_model_too(gpu):
     assert_same(here, there, scan((70, 40)).T, Settings(samples=3, save_samples=2))
 
 
+def test_float16_gives_nearly_the_result_of_the_cpu(gpu):
+    here = load_model("general", device="cpu")
+    there = Model(here.bundle, device=f"{gpu.device}+float16")
+    expected, found = (
+        denoise(scan((70, 40)), model=one, settings=Settings(samples=3)) for one in (here, there)
+    )
+    assert 1e-4 < np.abs(found.mean - expected.mean).max() < 0.02
+    assert np.allclose(found.variance, expected.variance, rtol=0.03)
+
+
 @pytest.fixture
 def stand_in(monkeypatch):
     """The path of a GPU, with its graphs on the CPU, where a recording simply runs again."""
@@ -136,6 +146,11 @@ def test_the_stored_example_decides_on_tf32(cards, monkeypatch, caplog, error, d
     monkeypatch.setattr(Graph, "fetch", lambda self, value: value.numpy() + error * ("encoder" in self.name))
     assert load_model("scmos", device="cuda+tf32").device == device
     assert ("not accurate enough" in caplog.text) == bool(error)
+
+
+def test_a_model_of_format_1_has_no_float16_and_runs_in_float32(gpu, caplog):
+    assert load_model("scmos", device=f"{gpu.device}+float16").device == gpu.device
+    assert "float32 is used" in caplog.text
 
 
 def test_an_nvidia_card_that_is_not_used_gets_one_line(tmp_path, cli, monkeypatch):

@@ -90,7 +90,6 @@ def test_a_local_grating_a_line_and_puncta_survive_stripes_across_them(general):
     assert (kept < 1.1).all()
 
 
-@pytest.mark.xfail(strict=True, reason="The built-in weights keep too little: see Limits in docs/general.md.")
 @pytest.mark.parametrize("turn", [np.asarray, np.transpose])
 def test_a_local_grating_and_a_line_survive_stripes_along_them(general, turn):
     extras, rng = np.zeros((2, *CLEAN.shape)), np.random.default_rng(0)
@@ -99,6 +98,29 @@ def test_a_local_grating_and_a_line_survive_stripes_along_them(general, turn):
     scan = CLEAN + extras.sum(0) + 0.5 * rng.normal(size=256) + 0.15 * rng.normal(size=CLEAN.shape)
     found = turn(denoise(turn(scan), model=general, settings=FAST).mean) - CLEAN
     assert (found * extras).sum((1, 2)) / np.square(extras).sum((1, 2)) == pytest.approx([1, 1], abs=0.25)
+
+
+@pytest.mark.parametrize("keep_grain", [False, True])
+def test_an_even_grating_stays_if_shot_noise_shows_that_it_is_light(general, rng, keep_grain):
+    grating = 5 * np.cos((ROWS + 2 * COLUMNS) / 3)
+    result = denoise(
+        rng.poisson(14 + grating), model=general, settings=Settings(fast=True, keep_grain=keep_grain)
+    )
+    assert np.sum(result.mean * grating) / np.sum(grating**2) == pytest.approx(1, abs=0.1)
+
+
+def test_an_even_grating_stays_if_the_darks_lack_it(general, rng):
+    grating, noise = np.cos((ROWS + 2 * COLUMNS) / 3), 0.7 * rng.normal(size=(5, *CLEAN.shape))
+    result = denoise(3 + grating + noise[0], model=general, calibration=noise[1:], settings=FAST)
+    assert rms(result.mean - 3 - grating) < 0.3
+
+
+@pytest.mark.parametrize("hum", [5 * np.cos((ROWS + 2 * COLUMNS) / 3), 30 * ((ROWS + COLUMNS) % 4 == 0)])
+def test_hum_that_is_added_after_the_light_is_removed_and_named(general, rng, hum):
+    light = 20 + 4 * CLEAN
+    result = denoise(rng.poisson(light) + hum - hum.mean(), model=general, settings=FAST)
+    assert rms(result.mean - light) < 0.4 * hum.std()
+    assert ["--stripes none" in note for note in result.verdict.notes] == [True]
 
 
 def test_planes_keep_their_levels_and_odd_pixels_their_neighbours(general):

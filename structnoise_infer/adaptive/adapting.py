@@ -1,31 +1,38 @@
 """Adapt the general model to one channel of one file, and judge whether it can serve it."""
 
 from dataclasses import replace
+from functools import partial
 from math import prod
 
 import numpy as np
 
-from structnoise_infer.adaptive.audit import audit
+from structnoise_infer.adaptive.audit import Audit, audit
 from structnoise_infer.adaptive.calibration import Darks
 from structnoise_infer.adaptive.sample import WINDOWS, Window, distinct, read_sample, stacked
+from structnoise_infer.adaptive.stack_pattern import find_stack_pattern
 from structnoise_infer.adaptive.wiener import adapt_wiener
 from structnoise_infer.arrays import Float32
+from structnoise_infer.engine import denoising
 from structnoise_infer.engine.adaptation import Adaptation
 from structnoise_infer.engine.model import GUIDE, Model
-from structnoise_infer.engine.resources import Map
+from structnoise_infer.engine.moments import Estimate
+from structnoise_infer.engine.resources import Resources
 from structnoise_infer.engine.screening import Screen
 from structnoise_infer.errors import MismatchError
 from structnoise_infer.frozen.error_field import ErrorField
 from structnoise_infer.frozen.manifest import Normalisation
-from structnoise_infer.images import Image
+from structnoise_infer.images import Image, from_array
 from structnoise_infer.images.windows import MIN_PIXELS, MIN_SIDE, TOO_FEW, next_plane, spread, stack_axes
-from structnoise_infer.settings import Settings
+from structnoise_infer.settings import Settings, Stripes
 from structnoise_infer.stats.periodograms import GRID, RADIUS, transposed
 from structnoise_infer.stats.survey import Survey, survey
+from structnoise_infer.tiling import fitted_tiles, whole
 from structnoise_infer.verdict import Verdict
 
 # How far past 10 sd of the file's values, in units, a pixel may be stuck, and where it is not denoised.
 _STUCK, _OUTLYING = 300, 5000
+FRAME_TILE, _FRAME_HALO = 768, 96
+"""The side of the windows in which a stack's mean is denoised, whatever the settings say."""
 _SEARCHED, _ENOUGH = 16 * WINDOWS, 8
 _DARK_NOISE, _DARK_SPECIMEN, _DARK_LEVELS, _UNEVEN = 1.25, 0.3, 5, 4
 _ADVICE = "Try --stripes none or --keep-grain, which remove less, or train a model with `structnoise train`."
@@ -33,7 +40,7 @@ _DARKS_ADVICE = "Record darks with no light and the scan's settings, or leave ou
 
 
 def adapt(
-    model: Model, image: Image, channel: int, settings: Settings, darks: Darks | None, map: Map
+    model: Model, image: Image, channel: int, settings: Settings, darks: Darks | None, resources: Resources
 ) -> Adaptation:
     """The same file always gives the same adaptation. With `darks`, their mean is the offset to remove."""
     if model.manifest.kind == "wiener":
@@ -41,7 +48,7 @@ def adapt(
     screen, windows, constant = _screened_sample(image, channel)
     if not windows:
         return _copying(model, constant)
-    offset, pattern, frames, problems = 0.0, None, None, []
+    offset, pattern, frames, problems, shared_variance = 0.0, None, None, [], 0.0
     origin = settings.origin or (0, 0)
     if darks:
         dark_windows = _screened(Screen.of(stacked(darks.windows), darks.saturation), darks.windows)
@@ -55,17 +62,16 @@ def adapt(
             windows = _less(windows, pattern[origin[0] :, origin[1] :])
             # The mean of few darks holds their own noise, so what it leaves of them says nothing.
             frames = stacked(_less(dark_windows, pattern)) if darks.mean.count >= 4 else None
-
+    elif settings.context != 0 and not settings.origin:
+        denoise = partial(_denoised_frame, model, settings, resources)
+        if in_stack := find_stack_pattern(image, windows, screen, denoise):
+            pattern, shared_variance = in_stack.offsets, in_stack.variance
+            windows = _less(windows, pattern)
     pixels = stacked(windows)
-    found = survey(pixels, frames, settings.stripes)
-    adaptation = replace(_adaptation(model, found, screen, settings, offset, darks is None), pattern=pattern)
-    noise = adaptation.noise_spectrum
-    figures = {
-        "median": float(np.nanmedian(pixels[:: 1 + len(pixels) // 8])),
-        "white_noise_sd": float(np.sqrt(np.median(noise))),
-    } | ({} if pattern is None else {"pattern_sd": float(pattern.std())})
-    if min(image.shape[-2:]) < MIN_SIDE or np.isfinite(pixels).sum() < MIN_PIXELS:
-        return replace(adaptation, verdict=Verdict("not checked", (TOO_FEW,), figures))
+
+    def adapted(stripes: Stripes) -> Adaptation:
+        found = survey(pixels, frames, stripes)
+        return replace(_adaptation(model, found, screen, settings, offset, darks is None), pattern=pattern)
 
     def following(window: Window) -> Float32 | None:
         """The same place in the next plane."""
@@ -74,15 +80,52 @@ def adapt(
         values = screen.apply(image.read(next_plane(image, window.index, axes[0]), *window.box)).values
         return values if pattern is None else values - pattern[origin[0] :, origin[1] :][window.box]
 
-    tested = audit(model.adapted(adaptation), windows, following, settings, map)
+    def audited(adaptation: Adaptation) -> Audit:
+        return audit(model.adapted(adaptation), windows, following, frames, settings, resources.map)
+
+    adaptation = adapted(settings.stripes)
+    figures = {
+        "median": float(np.nanmedian(pixels[:: 1 + len(pixels) // 8])),
+        "white_noise_sd": float(np.sqrt(np.median(adaptation.noise_spectrum))),
+    } | ({} if pattern is None else {"pattern_sd": float(pattern.std())})
+    if min(image.shape[-2:]) < MIN_SIDE or np.isfinite(pixels).sum() < MIN_PIXELS:
+        return replace(adaptation, verdict=Verdict("not checked", (TOO_FEW,), figures))
+    tested = audited(adaptation)
+    if (wave := tested.wave) and wave.is_light:
+        figures["kept_period"], tested = wave.period, audited(adaptation := adapted("none"))
+    elif wave and frames is None:
+        figures["hum_period"] = wave.period
+
     advice = _DARKS_ADVICE if problems else _ADVICE
     if not screen.counts and _is_uneven(windows):
         problems.append("its noise changes from plane to plane (several gains or detectors?)")
         advice = "Denoise those planes apart, or name the channels' axis with --axes."
     problems += tested.problems
     verdict = Verdict("failed" if problems else "passed", tuple(problems), figures | tested.figures, advice)
-    guide = adaptation.guide | {"variance_gain": _scalar(tested.variance_gain)}
-    return replace(adaptation, verdict=verdict, guide=guide)
+    shared = shared_variance and shared_variance / tested.variance
+    gain = tested.variance_gain + shared
+    guide = adaptation.guide | {"variance_gain": _scalar(gain)}
+    return replace(adaptation, verdict=verdict, guide=guide, pattern_share=shared / gain)
+
+
+def _denoised_frame(
+    model: Model, settings: Settings, resources: Resources, frame: Float32
+) -> Estimate | None:
+    """None if it fails the fit check."""
+    settings = Settings(fast=True, stripes=settings.stripes, keep_grain=settings.keep_grain)
+    adaptation = adapt(model, from_array(frame), 0, settings, None, resources)
+    if adaptation.verdict.status != "passed":
+        return None
+    model, found = model.adapted(adaptation), np.empty((2, *frame.shape), np.float32)
+    stride = model.manifest.geometry.stride
+    for tile in fitted_tiles(
+        whole(frame.shape), frame.shape, FRAME_TILE - 2 * _FRAME_HALO, _FRAME_HALO, stride
+    ):
+        (piece,) = denoising.denoise_windows(
+            model, [denoising.Window(frame[tile.window], tile)], settings, resources
+        )
+        found[:, *tile.core] = piece.mean, piece.variance
+    return Estimate(*found)
 
 
 def _screened_sample(image: Image, channel: int) -> tuple[Screen, list[Window], bool]:

@@ -7,14 +7,17 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from structnoise_infer.adaptive.pattern import DarkMean
+from structnoise_infer.adaptive.pattern import FrameMean
 from structnoise_infer.adaptive.sample import Window, read_sample, stacked
 from structnoise_infer.arrays import Array
 from structnoise_infer.errors import InputError, UsageError
 from structnoise_infer.images import Image, Request, from_array, open_images
 from structnoise_infer.images.formats import format_of
 from structnoise_infer.images.guard import guarded
+from structnoise_infer.images.windows import plane_indices
 from structnoise_infer.paths import PathLike
+
+_MOST_FRAMES = 256
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Darks:
     source: str
     windows: list[Window]
     saturation: float | None
-    mean: DarkMean | None
+    mean: FrameMean | None
 
     def unusable(self) -> InputError:
         return InputError(f"{self.source}: these frames are constant or too small to show any noise.")
@@ -88,6 +91,11 @@ def _opened(darks: PathLike | Array, axes: str | None, dataset: str | None) -> I
 
 def _channels(image: Image, source: str) -> tuple[Darks, ...]:
     return tuple(
-        Darks(source, read_sample(image, channel), image.saturation, DarkMean.of(image, channel))
+        Darks(
+            source,
+            read_sample(image, channel),
+            image.saturation,
+            FrameMean.of(image, plane_indices(image, channel, _MOST_FRAMES)),
+        )
         for channel in range(image.channels)
     )

@@ -4,6 +4,7 @@ Each part of the darks' mean is subtracted as far as the scan really holds it. S
 serves too, and darks of another region, or a scan that was corrected already, print nothing onto the result.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,23 +12,22 @@ import numpy as np
 from structnoise_infer.adaptive.sample import Window
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.images import Image
-from structnoise_infer.images.windows import plane_indices
 
-_MOST_FRAMES, _MOST_FRAME_PIXELS = 256, 2**25
+_MOST_FRAME_PIXELS = 2**25
 _TRIMMED_FROM, _CELL, _SIGNIFICANT = 5, 32, 4
 
 
 @dataclass(frozen=True, eq=False)
-class DarkMean:
-    """The mean `frame` of `count` darks. `steady` is the share of its shading that is the same in all."""
+class FrameMean:
+    """The mean `frame` of `count` frames. `steady` is the share of its shading that is the same in all."""
 
     frame: Float32
     count: int
     steady: float
 
     @classmethod
-    def of(cls, image: Image, channel: int) -> "DarkMean | None":
-        shape, indices = image.shape[-2:], plane_indices(image, channel, _MOST_FRAMES)
+    def of(cls, image: Image, indices: Sequence[tuple[int, ...]]) -> "FrameMean | None":
+        shape = image.shape[-2:]
         if np.prod(shape) > _MOST_FRAME_PIXELS:
             return None
         total, highest, cells = np.zeros(shape), np.full(shape, -np.inf, np.float32), []
@@ -59,7 +59,7 @@ class DarkMean:
         theirs = np.array([window.values for window in scan], np.float64)
         ours = np.array([centred[origin[0] :, origin[1] :][window.box] for window in scan], np.float64)
         ours[np.isnan(theirs)] = np.nan
-        by_column, by_row, by_pixel = map(_share, _differences(theirs), _differences(ours))
+        by_column, by_row, by_pixel = map(share_of, differences(theirs), differences(ours))
         steady = self.steady if self.count > 1 else by_pixel
         if not (by_column or by_row or by_pixel or steady):
             return None
@@ -67,13 +67,13 @@ class DarkMean:
         return np.asarray(found - found.mean(), np.float32)
 
 
-def _differences(planes: Array) -> tuple[Array, Array, Array]:
+def differences(planes: Array) -> tuple[Array, Array, Array]:
     """They show the columns', the rows' and the pixels' offsets alone, and little of the specimen."""
     across, down = np.diff(planes, axis=2), np.diff(planes, axis=1)
     return np.nansum(across, axis=1), np.nansum(down, axis=2), np.nan_to_num(np.diff(down, axis=2))
 
 
-def _share(scan: Array, darks: Array) -> float:
+def share_of(scan: Array, darks: Array) -> float:
     """The least-squares share of `darks` in `scan`, or 0 where it may be chance."""
     power = float(np.square(darks).sum())
     if not power:

@@ -13,7 +13,9 @@ Model = Annotated[
         "then `general`.",
     ),
 ]
-Device = Annotated[str, typer.Option(metavar="D", help="auto, cpu, cuda[:N], cuda[:N]+tf32 or webgpu[:N].")]
+Device = Annotated[
+    str, typer.Option(metavar="D", help="auto, cpu, cuda[:N] or webgpu[:N]; a GPU may add +float16 or +tf32.")
+]
 Axes = Annotated[
     str | None,
     typer.Option(metavar="AXES", help="The stored axes in order, such as ZYX, to override the file's."),

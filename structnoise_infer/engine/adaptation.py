@@ -14,7 +14,8 @@ class Adaptation:
     """What `Model.adapted` needs. `noise_spectrum` is in input units squared, and `pattern` in input units.
 
     A `turned` file is transposed for the networks. A model of format 1 takes only `spectra`: the noise's
-    and the signal's power, standardised.
+    and the signal's power, standardised. `pattern_share` of the variance is the error of a pattern that was
+    found from the stack, and so is the same in all planes.
     """
 
     normalisation: Normalisation
@@ -26,3 +27,4 @@ class Adaptation:
     pattern: Float32 | None = None
     spectra: Float32 | None = None
     error_field: ErrorField | None = None
+    pattern_share: float = 0.0

@@ -17,11 +17,11 @@ from structnoise_infer.cores import usable_cores
 from structnoise_infer.engine.adaptation import Adaptation
 from structnoise_infer.engine.bands import Filters
 from structnoise_infer.engine.filling import interpolator_for
-from structnoise_infer.engine.runtime import Graph, Resident, release_memory
+from structnoise_infer.engine.runtime import FLOAT16, Graph, Resident, release_memory
 from structnoise_infer.engine.sampler import Sampler
 from structnoise_infer.engine.screening import Screen
 from structnoise_infer.errors import DeviceError, MismatchError, UsageError
-from structnoise_infer.frozen.bundle import DECODER, DETECTOR, ENCODER, NOISE, READER, Bundle
+from structnoise_infer.frozen.bundle import DECODER, DETECTOR, ENCODER, FLOAT16_TWINS, NOISE, READER, Bundle
 from structnoise_infer.stats.periodograms import GRID
 from structnoise_infer.tiling import Box, round_up
 
@@ -222,9 +222,10 @@ class Model:
     ) -> Graph:
         if isinstance(name, Path):
             return Graph(name.read_bytes(), str(name), device, threads, fixed, self._thread)
-        return Graph(
-            self.bundle.file(name), f"{self.bundle.source}: {name}", device, threads, fixed, self._thread
-        )
+        content, weights = self.bundle.file(name), None
+        if device.endswith(FLOAT16):
+            content, weights = self.bundle.file(FLOAT16_TWINS[name]), {name: content}
+        return Graph(content, f"{self.bundle.source}: {name}", device, threads, fixed, self._thread, weights)
 
     def _start(self, device: str) -> None:
         self.device = device

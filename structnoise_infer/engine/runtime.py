@@ -68,8 +68,8 @@ ort.create_and_register_allocator(
 )
 release_memory()
 
-TF32 = "+tf32"
-"""After a CUDA device's name, it lets products be rounded to 10 bits, which tensor cores need."""
+TF32, FLOAT16 = "+tf32", "+float16"
+"""After a GPU's name, they round products to 10 bits, which tensor cores need. Only CUDA has TF32."""
 VERSION: str = ort.__version__
 CUDA_FIX = (
     "It needs an NVIDIA driver and the CUDA libraries: install structnoise's `gpu` extra (CUDA 13, driver "
@@ -93,10 +93,12 @@ class DeviceMemoryError(DeviceError):
 
 def parse_device(device: str) -> tuple[str, int]:
     """("cuda", 1) for "cuda:1"."""
-    plain = device.removesuffix(TF32) if device.startswith("cuda") else device
-    found = re.fullmatch(r"(cpu)|(cuda|webgpu)(?::(\d{1,3}))?", plain)
-    if not found:
-        raise UsageError(f"unknown device {device!r}: use auto, cpu, cuda[:N], cuda[:N]{TF32} or webgpu[:N].")
+    found = re.fullmatch(r"(cpu)|(cuda|webgpu)(?::(\d{1,3}))?(\+float16|\+tf32)?", device)
+    if not found or (found[2], found[4]) == ("webgpu", TF32):
+        raise UsageError(
+            f"unknown device {device!r}: use auto, cpu, cuda[:N] or webgpu[:N]. A GPU may be followed by "
+            f"{FLOAT16}, and CUDA by {TF32}."
+        )
     return found[1] or found[2], int(found[3] or 0)
 
 
@@ -106,6 +108,7 @@ class Graph:
     A GPU is called from one thread: the process's, or else `thread`.
     With `fixed` it takes one shape only, and `records`: a GPU can replay a run with a single launch, as a
     CUDA graph or WebGPU's like of it. That needs every operator on the GPU, so none may compute a shape.
+    `weights` are the files that its external data lie in.
     """
 
     def __init__(
@@ -116,6 +119,7 @@ class Graph:
         threads: int,
         fixed: Mapping[str, int] | None = None,
         thread: Executor | None = None,
+        weights: Mapping[str, bytes] | None = None,
     ) -> None:
         self.name, self.device, self.records = name, device, fixed is not None
         self._kind, self._index = parse_device(device)
@@ -135,6 +139,8 @@ class Graph:
         options.enable_mem_reuse = self._kind != "cpu"
         # No folder has this name, so a graph cannot pull weights from outside its model.
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
+        for file, stored in (weights or {}).items():
+            options.add_external_initializers_from_files_in_memory([file], [stored], [len(stored)])
         for dimension, length in (fixed or {}).items():
             options.add_free_dimension_override_by_name(dimension, length)
         provider, providers = self._providers(options)

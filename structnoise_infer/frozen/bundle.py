@@ -22,6 +22,7 @@ from structnoise_infer.ownership import FolderKind
 MANIFEST = "manifest.json"
 ENCODER = "encoder.onnx"
 DECODER = "decoder.onnx"
+FLOAT16_TWINS = {ENCODER: "encoder.float16.onnx", DECODER: "decoder.float16.onnx"}
 NOISE = "noise.onnx"
 READER = "reader.onnx"
 WEIGHTS = "weights.npz"

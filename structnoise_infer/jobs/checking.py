@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 from math import prod
 
-from structnoise_infer.adaptive.adapting import adapt
+from structnoise_infer.adaptive.adapting import FRAME_TILE, adapt
 from structnoise_infer.adaptive.calibration import Calibration
+from structnoise_infer.adaptive.stack_pattern import may_show_pattern
 from structnoise_infer.checks import check_scan
 from structnoise_infer.checks.scan import MAX_PIXELS
 from structnoise_infer.engine.resources import Resources
@@ -16,8 +17,8 @@ from structnoise_infer.jobs.plan import Plan
 from structnoise_infer.jobs.pool import Models, Pool
 from structnoise_infer.neighbours.trial import find_context
 
-# For each pixel of the fit check's sample.
-_CHECK_BYTES = 100
+# For each pixel of the fit check's sample, and of a stack's mean.
+_CHECK_BYTES, _FRAME_BYTES = 100, 30
 
 
 def check_fit(pool: Pool, job: Job, plan: Plan, image: Image, monitor: Monitor) -> Plan:
@@ -34,7 +35,12 @@ class CheckFit:
 
     @property
     def nbytes(self) -> int:
-        return _CHECK_BYTES * min(4 * MAX_PIXELS, prod(self.plan.layout.shape))
+        layout, manifests = self.plan.layout, self.plan.manifests.values()
+        sample, frame = _CHECK_BYTES * min(4 * MAX_PIXELS, prod(layout.shape)), prod(layout.shape[-2:])
+        if not (may_show_pattern(layout.shape, layout.axes) and any(one.general for one in manifests)):
+            return sample
+        network = max(one.geometry.pixel_bytes for one in manifests)
+        return sample + _FRAME_BYTES * frame + network * min(frame, FRAME_TILE**2)
 
     def run(self, models: Models, image: Image, resources: Resources) -> Plan:
         verdicts, adaptations, contexts = {}, {}, {}
@@ -45,7 +51,7 @@ class CheckFit:
             try:
                 if (model := models(index)).needs_adapting:
                     darks = self.darks.for_channel(index, image, len(channels)) if self.darks else None
-                    adaptations[index] = adapt(model, image, index, settings, darks, resources.map)
+                    adaptations[index] = adapt(model, image, index, settings, darks, resources)
                     verdict = adaptations[index].verdict
                 else:
                     channel = index if "C" in image.axes else None

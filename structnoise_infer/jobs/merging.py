@@ -142,6 +142,12 @@ class Merge(Denoise):
             found = merge(model.graph_from(FILE), own.values, pairs, within(piece.window, own.box), noise)
             maps[:, *within(piece.core, own.box)] = found[:, *piece.inner]
         inner, scale = maps[:, *within(core, own.box)], np.float32(self._scale)
+        if (found_for := self.plan.adaptations.get(self.channel)) and (share := found_for.pattern_share):
+            # No neighbour mends the error of a pattern that was taken from them all.
+            parts = inner[2:] * inner[1] * np.float32(1 - share)
+            parts[-1] += np.float32(share) * own.values[1, *within(core, own.box)]
+            inner[1] = parts.sum(0)
+            np.divide(parts, inner[1], out=inner[2:], where=inner[1] > 0)
         inner[0] *= scale
         inner[1] *= scale**2
         if not np.isfinite(inner).all():

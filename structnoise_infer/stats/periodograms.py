@@ -30,8 +30,7 @@ class Periodograms:
         """From half-overlapping windows of planes of one shape. A NaN pixel counts as its window's mean."""
         windows = np.stack([plane[box] for plane in planes for box in product(*map(spans, plane.shape))])
         height, width = windows.shape[1:]
-        taper = np.outer(np.hanning(height + 2)[1:-1], np.hanning(width + 2)[1:-1]).astype(np.float32)
-        weights = taper * np.isfinite(windows)
+        weights = hann((height, width)) * np.isfinite(windows)
         windows = np.nan_to_num(windows)
         total = np.maximum(weights.sum((1, 2), keepdims=True), _TINY)
         windows = (windows - (windows * weights).sum((1, 2), keepdims=True) / total) * weights
@@ -80,6 +79,11 @@ def describe(scan: Periodograms, darks: Periodograms | None) -> tuple[Float32, F
         0 if darks is None else (np.log(_smooth(darks.mean, 0.15) + 1e-4 * base) - level) / 2,
     ]
     return np.array([np.broadcast_to(one, base.shape) for one in features], np.float32), base
+
+
+def hann(shape: tuple[int, ...]) -> Float32:
+    """A taper that is nowhere 0."""
+    return np.outer(*(np.hanning(side + 2)[1:-1] for side in shape)).astype(np.float32)
 
 
 def transposed(spectrum: Float32) -> Float32:

@@ -31,6 +31,10 @@ class Blocked(nn.Module):
 def widened(head: Head) -> nn.Conv2d:
     """A head of one plane, as a convolution with sixteen outputs: the pixels of a 4×4 square."""
     assert head.bias is not None
+    if head.side == 4:
+        wide = nn.Conv2d(head.in_channels, 16, 3, padding=1)
+        wide.load_state_dict(head.state_dict())
+        return wide
     wide = nn.Conv2d(head.in_channels, 16, 4, stride=2, padding=1)
     # These run over the pixels of a 2×2 square, then over the squares of a 4×4 one.
     parts = {"weight": square_kernels(head.weight, 2), "bias": head.bias.repeat_interleave(4)}

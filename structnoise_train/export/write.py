@@ -15,6 +15,7 @@ from structnoise_infer.frozen.bundle import (
     CARD,
     DETECTOR,
     EXAMPLE,
+    FLOAT16_TWINS,
     MODEL,
     REFERENCE,
     Bundle,
@@ -25,6 +26,7 @@ from structnoise_infer.frozen.manifest import Blend, Geometry, Inputs, Manifest,
 from structnoise_infer.publishing import publishing, reserve
 from structnoise_infer.tiling import round_up
 from structnoise_infer.version import __version__
+from structnoise_train.export.float16 import float16_twin
 from structnoise_train.loop.run import State
 from structnoise_train.networks.ladder import Ladder
 
@@ -90,7 +92,8 @@ def seal_model(
     reference: Callable[[Model], dict[str, Array]] | None = None,
 ) -> Bundle:
     """Any kind of model, with its example, its reference statistics and its card."""
-    files = {**graphs, DETECTOR: pack_arrays(detector)}
+    twins = {twin: float16_twin(name, graphs[name]) for name, twin in FLOAT16_TWINS.items() if name in graphs}
+    files = {**graphs, **twins, DETECTOR: pack_arrays(detector)}
     draft = Model(Bundle.seal(manifest, files, _DRAFT), device="cpu")
     files = files | {EXAMPLE: pack_arrays(make_example(draft))}
     return with_card(manifest, files | ({REFERENCE: pack_arrays(reference(draft))} if reference else {}))

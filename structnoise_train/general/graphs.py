@@ -44,17 +44,18 @@ class BlockFilters:
         self.odd = torch.cat([torch.cat([odd, -odd], 2), torch.cat([-odd, odd], 2)], 1)[:, :, None]
 
     def __call__(self, planes: Tensor, chosen: slice) -> Tensor:
-        (height, width), half = planes.shape[2:], GRID // 2
+        (count, _, height, width), half = planes.shape, GRID // 2
         down, across = ((length + GRID - 1) // GRID for length in (height, width))
         padded = F.pad(planes, (half, GRID * across + half - width, half, GRID * down + half - height))
-        rows = padded.reshape(down + 1, GRID, -1)
-        columns = (self.basis @ torch.cat([rows[:-1], rows[1:]], 1)).reshape(down, 2 * GRID, across + 1, GRID)
+        rows, strips = padded.reshape(count, down + 1, GRID, -1), count * down
+        columns = self.basis @ torch.cat([rows[:, :-1], rows[:, 1:]], 2)
+        columns = columns.reshape(strips, 2 * GRID, across + 1, GRID)
         spectra = torch.cat([columns[:, :, :-1], columns[:, :, 1:]], 3) @ self.basis.T
         swapped = spectra.roll((GRID, GRID), (1, 3))
         found = []
         for index in range(len(self.even))[chosen]:
             filtered = (spectra * self.even[index] + swapped * self.odd[index]) @ self.inverse.T
-            whole = (self.inverse @ filtered.reshape(down, 2 * GRID, -1)).reshape(1, 1, down * GRID, -1)
+            whole = (self.inverse @ filtered.reshape(strips, 2 * GRID, -1)).reshape(count, 1, down * GRID, -1)
             found.append(F.pad(whole, (0, width - GRID * across, 0, height - GRID * down)))
         return torch.cat(found, 1)
 
@@ -102,18 +103,20 @@ def export_general(network: General, features: Tensor) -> tuple[dict[str, bytes]
     plain, fast = EncoderGraph(network), EncoderGraph(tuned(network))
     fast.encoder.filters = BlockFilters
 
-    def encoded(rows: int, columns: int) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...], list[Tensor]]:
+    def encoded(
+        batch: int, rows: int, columns: int
+    ) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...], list[Tensor]]:
         generator = torch.Generator().manual_seed(0)
-        image = torch.randn(1, 1, rows * STRIDE, columns * STRIDE, generator=generator)
+        image = torch.randn(batch, 1, rows * STRIDE, columns * STRIDE, generator=generator)
         mask = (torch.rand(image.shape, generator=generator) > 0.02).float()
         inputs = image * mask, mask, *guide.values()
         return inputs, *plain.run(*inputs)
 
     def planes(batch: int, rows: int, columns: int) -> Example:
-        return encoded(rows, columns)[:2]
+        return encoded(batch, rows, columns)[:2]
 
     def decoder_inputs(rows: int, columns: int) -> tuple[tuple[Tensor, ...], list[Tensor]]:
-        _, outputs, maps = encoded(rows, columns)
+        _, outputs, maps = encoded(1, rows, columns)
         return outputs[3:], maps
 
     reader = _ReaderGraph(network)

@@ -15,6 +15,8 @@ from structnoise_train.networks.decoder import Decoder
 from structnoise_train.networks.ladder import draw_normals, precision
 
 STRIDE, HALO, PIXEL_BYTES = 32, 256, 420
+# However small a plane is, its filters take a block of 256×256.
+LARGEST_BATCH = 128
 _FIRST, _SECOND = (48, 64, 80, 96), (32, 48, 48, 48)
 _LOUD, _ENVELOPE = slice(FILTERS - 1, FILTERS), slice(FILTERS, None)
 
@@ -112,7 +114,7 @@ class General(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.reader, self.encoder = Reader(), Encoder()
-        self.decoder = Decoder(LadderConfig(encoder=_SECOND))
+        self.decoder = Decoder(LadderConfig(encoder=_SECOND, decoder=(0, 16, 16), latents=(0, 8, 8)))
 
     def sample(self, features: Sequence[Tensor]) -> Tensor:
         normals = draw_normals(features, self.decoder.latents)

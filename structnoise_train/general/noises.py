@@ -58,7 +58,13 @@ def streaks(c: Canvas) -> Array:
         lengthwise = gaussian(along, length) if smooth else (1 + (TAU * length * along) ** 2) ** -0.5
         return np.asarray(lengthwise * gaussian(beside, breadth))
 
-    return unit(c.filtered(c.normal(*c.larger(32, 32)), response))
+    found = unit(c.filtered(c.normal(*c.larger(32, 32)), response))
+    if c.chance(0.15):
+        # Skewed, and stronger in some places. They still add no light.
+        skew = c.uniform(-0.4, 0.7)
+        found = np.exp(skew * found.clip(-4, 4) - skew**2 / 2) - 1
+        found = unit(found * np.exp(c.uniform(0, 1) * c.field(128)))
+    return found
 
 
 def ringing(c: Canvas) -> Array:

@@ -13,7 +13,7 @@ from structnoise_train.networks.unet import Block, UNet, activate
 
 FILTERS = 4
 """The last of them passes the noise that stands above the white floor. The others are free."""
-_MARGIN, _WIDTH = 8, 32
+_MARGIN, _WIDTH, _TYPICAL_LOG_VARIANCE = 8, 32, -3
 # Among the survey's features: the median window against the mean, and the darks.
 _EVIDENCE = [2, FEATURES - 2, FEATURES - 1]
 
@@ -64,18 +64,20 @@ class FieldHead(nn.Module):
             self.register_buffer(name, near / near.sum(1, True), persistent=False)
         widths = edges.diff().clamp(min=1 / 512)
         self.register_buffer("log_areas", torch.outer(widths, widths).log().flatten(), persistent=False)
-        self.first, self.second = nn.Linear(DIGEST + 2 * BANDS**2 + 2, 96), nn.Linear(96, 96)
-        self.out = nn.Linear(96, PARAMETERS)
+        self.first, self.second = nn.Linear(DIGEST + 2 * BANDS**2 + 2, 128), nn.Linear(128, 128)
+        self.out = nn.Linear(128, PARAMETERS)
         self.out.weight.data *= 0.1
 
-    def forward(self, noise: Tensor, signal: Tensor, digest: Tensor) -> Tensor:
-        """`noise` and `signal` are logarithms of spectra."""
+    def forward(self, features: Tensor, log_shares: Tensor, digest: Tensor) -> Tensor:
+        noise, signal = (log_shares.detach() + features[:, FEATURES + 2 : FEATURES + 3]).chunk(2, 1)
         spectra = torch.cat([noise - F.softplus(noise - signal), noise], 1).exp()
         levels = (self.down @ spectra @ self.across.T + 1e-6).log().flatten(2)
         means = levels.mean(2, True)
-        hidden = self.first(torch.cat([(levels - means).flatten(1) / 2, means.flatten(1) / 3, digest], 1))
-        found = self.out(activate(self.second(activate(hidden))))
-        return torch.cat([found[:, :2], 2 * found[:, 2:] + levels[:, 0] + 0.6 * self.log_areas], 1)
+        known = [(levels - means).flatten(1) / 2, means.flatten(1) / 3, digest.detach()]
+        found = self.out(activate(self.second(activate(self.first(torch.cat(known, 1))))))
+        slope = (2 * found[:, 1:2]).sigmoid()
+        bias = 2 * found[:, :1] + slope * _TYPICAL_LOG_VARIANCE
+        return torch.cat([bias, slope, 2 * found[:, 2:] + levels[:, 0] + 0.6 * self.log_areas], 1)
 
 
 class Reader(nn.Module):
@@ -129,9 +131,7 @@ class Reader(nn.Module):
         digest = activate(self.digest(torch.cat([state.mean((2, 3)), state.amax((2, 3)) / 4], 1)))
         digest = (digest + self.told_digest(told)).float()
         with torch.autocast(gains.device.type, enabled=False):
-            return Reading(
-                log_shares, self._kernels(gains), digest, self.field(noise, signal, digest.detach())
-            )
+            return Reading(log_shares, self._kernels(gains), digest, self.field(features, log_shares, digest))
 
     def _read(self, power: Tensor, known: Tensor, told: Tensor) -> Tensor:
         local = (F.avg_pool2d(power, 3, 1, 1, count_include_pad=False) + 1e-5).log()

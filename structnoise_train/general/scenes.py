@@ -12,7 +12,7 @@ from structnoise_train.general import noises, specimens
 from structnoise_train.general.canvas import Canvas, Rng
 
 # A detailed picture under one strong kind of noise takes longest to learn, so it has a share of its own.
-_KINDS = {"strong": 0.43, "mixed": 0.29, "starved": 0.06, "told": 0.19, "none": 0.03}
+_KINDS = {"strong": 0.43, "mixed": 0.28, "starved": 0.06, "told": 0.19, "none": 0.04}
 _DARKS_SHARE, _DARK_PIXELS = 0.18, 2**16
 
 
@@ -126,10 +126,12 @@ def draw_structured(c: Canvas, kind: str, sd: float, light: Array, darks: bool) 
     if kind == "strong":
         chosen = [kinds[c.rng.choice(len(kinds), p=[one[0] for one in kinds])][3]]
     else:
-        rarity = 0.4 if kind in ("starved", "none") else 0.9
+        rarity = 0.4 if kind == "starved" else 0.9
         chosen = [
             draw for _, mixed, told, draw in kinds if c.chance(told if kind == "told" else rarity * mixed)
         ]
+    if kind == "none" and c.chance(0.3):
+        chosen.append(lambda: either_way(noises.hum))
     if darks and c.chance(0.2):
         chosen.append(lambda: noises.blotches(c) if c.chance(0.5) else noises.hum(c))
     found = np.zeros(c.shape, np.float32)

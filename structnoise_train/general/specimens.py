@@ -13,15 +13,17 @@ from structnoise_train.general.canvas import TAU, Canvas, gaussian, sigmoid, smo
 
 def picture(c: Canvas, source: Array, zoom: float, stretch: float) -> Array:
     """Turned, warped and toned parts of a picture whose values are from 0 to 1. The result has sd 1."""
-    across, along = c.turned(c.angle(0.55))
+    # Interpolation smooths, and some pictures must be as sharp as their pixels allow.
+    native = stretch == 1 and c.chance(0.12)
+    across, along = c.turned(int(c.rng.integers(4)) * TAU / 4 if native else c.angle(0.55))
+    zoom = 1 if native else zoom
     grid = [across * zoom * c.sign(), along * zoom]
-    if c.chance(0.3):
+    if not native and c.chance(0.3):
         warp = c.between(0.5, 10)
         grid = [one + warp * c.field(64) for one in grid]
     grid = [2 * grid[0] / source.shape[1], 2 * grid[1] / (stretch * source.shape[0])]
     points = np.stack([one + c.each(-0.6, 0.6) for one in grid], -1, dtype=np.float32)
-    # Interpolation smooths, and some pictures must be as sharp as their pixels allow.
-    mode = "bilinear" if zoom > 1.3 else "bicubic"
+    mode = "nearest" if native else "bilinear" if zoom > 1.3 else "bicubic"
     image, places = torch.from_numpy(source.astype("f")), torch.from_numpy(points).view(1, -1, c.width, 2)
     found = F.grid_sample(image[None, None], places, mode, "reflection", False).view(c.shape).numpy()
     found = np.maximum(found - c.chance(0.25) * c.uniform() * float(found.mean()), 1e-6) ** c.between(
@@ -84,7 +86,7 @@ def layers(c: Canvas, upright: bool) -> Array:
     if c.chance(0.55):
         table = (c.rare(c.between(0.006, 0.04), 1024) * c.normal(1024)).cumsum(1)
     else:
-        wave = np.cos(TAU * (np.arange(1024) / c.between(14, 160) + c.each()[:, 0])) - c.uniform(-0.6, 0.85)
+        wave = np.cos(TAU * (np.arange(1024) / c.between(6, 160) + c.each()[:, 0])) - c.uniform(-0.6, 0.85)
         table = np.sign(wave) / 2 if c.chance(0.7) else np.sqrt(np.maximum(wave, 0))
     sd = 0.01 if c.chance(0.35) else c.between(0.6, 5)
     table = smoothed(table, lambda frequency: gaussian(frequency, sd))
@@ -119,6 +121,9 @@ def lattice(c: Canvas, ground: Array) -> Array:
         second = TAU * ((c.turned(angle + skew)[0] + bend * c.field(64)) / other + c.each())
         waves += (1 if c.chance(0.5) else c.between(0.4, 2.5)) * np.cos(second)
         waves += c.chance(0.6) * min(1, c.uniform(0, 2)) * np.cos(first + second)
+    if not single and c.chance(0.15):
+        # Etched or printed, with sharp edges.
+        waves = np.tanh(c.between(1, 5) * waves)
     found = np.exp(c.between(0.03, 1.6) * waves)
     envelope = c.uniform(0, 0.35) * c.field(32) + c.chance(0.5) * c.uniform(0, 0.4) * ground.clip(-2, 2)
     found = unit(found - found.mean()) * np.exp((not perfect) * c.chance(0.85) * envelope)

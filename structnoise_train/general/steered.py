@@ -67,6 +67,7 @@ class SteeredUNet(nn.Module):
         self.lateral = nn.ModuleList(nn.Conv2d(*pair, 1) for pair in zip(lateral, widths, strict=False))
         self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 2, 2) for fine, coarse in pairwise(widths))
         self.up = nn.ModuleList(nn.ConvTranspose2d(coarse, fine, 2, 2) for fine, coarse in pairwise(widths))
+        self.carry: nn.Module = nn.Identity()
         for parameter in (*self.out.parameters(), *self.steering.parameters()):
             parameter.data *= 0.05
 
@@ -78,7 +79,7 @@ class SteeredUNet(nn.Module):
         steering = [layer(digest)[..., None, None].chunk(5, 1) for layer in self.steering]
         levels, features = [level for level in self.levels if isinstance(level, _Level)], []
         for index, (shift, gain, _, far_gain, _) in enumerate(steering):
-            state = (self.down[index - 1](state) if index else state) + shift
+            state = (self.down[index - 1](state) if index else state) + self.carry(shift)
             if lateral:
                 state = state + self.lateral[index](lateral[index])
             state = levels[index].fall(state, 1 + gain, 1 + far_gain)

@@ -20,7 +20,7 @@ from structnoise_train.loop import ranks
 from structnoise_train.networks.crps import region_crps
 from structnoise_train.networks.ladder import precision
 
-_FIRST_PASS_WEIGHT, _SAMPLING_EVERY, _VALIDATION_FILES = 0.2, 3, 64
+_FIRST_PASS_WEIGHT, _SAMPLING_EVERY, _VALIDATION_FILES = 0.2, 2, 64
 # In the unit squared. Without it, the training would go on making empty frames flatter.
 _ERROR_FLOOR = 3.5e-3
 
@@ -63,9 +63,15 @@ class Judged:
         loss = loss + 0.2 * (self._mean(along.square()) + _ERROR_FLOOR).log()
         squared, misplaced = self.error.detach().square(), self.noise.structured - self.batch.planes[:, 3:]
         loss = loss + 0.07 * (self._mean(misplaced.square() + 0.3 * squared) + 1e-3).log()
-        surprise = squared * (-self.noise.log_variance).exp()
+        return (loss + 0.08 * self._variance_loss(squared)).mean()
+
+    def _variance_loss(self, squared: Tensor) -> Tensor:
+        """The Gaussian NLL. Without β-NLL's weights, it all but ignores a variance that is too large."""
+        log_variance = self.noise.log_variance
+        surprise, variance = squared * (-log_variance).exp(), log_variance.detach().exp()
         surprise = surprise.clamp(max=100) + 100 * (surprise / 100).clamp(min=1).log()
-        return (loss + 0.08 * self._mean(surprise + self.noise.log_variance)).mean()
+        weights = 0.7 + 0.7 * variance / self._mean(variance).view(-1, 1, 1, 1)
+        return self._mean(weights * (surprise + log_variance))
 
     def _mean(self, values: Tensor) -> Tensor:
         return (values * self.mask).sum((1, 2, 3)) / self.mask.sum((1, 2, 3))
@@ -91,15 +97,15 @@ class GeneralTask:
     def loss(self, step: int, done: float, rng: np.random.Generator) -> tuple[Tensor, dict[str, Tensor]]:
         assert self._batches is not None
         first, second, reading = self.judge(self.network, next(self._batches))
-        taught = len(reading.log_shares)
-        true_shares, base = second.batch.true_shares[:taught], second.batch.base[:taught]
+        taught = _taught(second.batch)
+        truths = second.batch.true_shares[:taught], second.batch.base[:taught]
         figures = {
             "denoising": second.loss() + _FIRST_PASS_WEIGHT * first.loss(),
             # Small weights slow neither the splitter nor the decoder, but keep them from the gradient's clip.
-            "reading": 0.05 * reading_loss(reading.log_shares, true_shares, base),
+            "reading": 0.05 * reading_loss(reading.log_shares[:taught], *truths),
         }
         if step % _SAMPLING_EVERY == 0:
-            figures["sampling"] = 0.1 * _sampling_loss(self.network, second, reading.field)
+            figures["sampling"] = 0.1 * _sampling_loss(self.network, second, reading, rng)
         share = second.share.detach()
         shown = {"gain_db": -10 * share.log10().mean(), "first_gain_db": -10 * first.share.log10().mean()}
         return torch.stack(list(figures.values())).sum(), figures | shown | {
@@ -114,19 +120,16 @@ class GeneralTask:
         return (self.judge(network, batch)[1] for batch in self._held_out)
 
     def judge(self, network: General, batch: Batch) -> tuple[Judged, Judged, Reading]:
-        """Both passes, and the reading of the first few crops."""
+        """Both passes, and the reading."""
         batch = Batch(*(part.to(self.device) for part in batch))
         with precision(batch.features):
-            taught = 2 + len(batch.features) // 8
-            reading = network.reader(batch.features[:taught])
-            kernels, digest = reading.kernels, reading.digest
+            reading = network.reader(batch.features[: (taught := _taught(batch))])
             if len(batch.features) > taught:
-                # The reader is small, but costs half as much as a crop. It learns from a few in each batch.
                 with torch.no_grad():
                     rest = network.reader(batch.features[taught:])
-                kernels, digest = torch.cat([kernels, rest.kernels]), torch.cat([digest, rest.digest])
+                reading = Reading(*map(torch.cat, zip(reading, rest, strict=True)))
         image, mask = batch.planes[:, :1].contiguous(), batch.planes[:, 1:2].contiguous()
-        first, second = network.encoder(image, mask, kernels, digest, batch.brightness_gain)
+        first, second = network.encoder(image, mask, reading.kernels, reading.digest, batch.brightness_gain)
         return Judged(first, batch), Judged(second, batch), reading
 
     @cached_property
@@ -138,15 +141,26 @@ class GeneralTask:
         return [collate(crops[start : start + 8]) for start in range(0, len(crops), 8)]
 
 
+def _taught(batch: Batch) -> int:
+    """The reader is small, but costs half as much as a crop. It learns from so many in each batch."""
+    return 2 + len(batch.features) // 8
+
+
 def _column_mean(values: Tensor, mask: Tensor) -> Tensor:
     return (values * mask).sum(2, True) / mask.sum(2, True).clamp(min=1)
 
 
-def _sampling_loss(network: General, judged: Judged, field: Tensor) -> Tensor:
-    """For the crops that have a `field`. It trains that and the decoder, and leaves the estimate alone."""
+def _sampling_loss(network: General, judged: Judged, reading: Reading, rng: np.random.Generator) -> Tensor:
+    """It trains the decoder and the error field, and leaves the estimate alone."""
     variance, error, mask, *features = (
-        one[: len(field)].detach()
+        one.detach()
         for one in (judged.noise.log_variance.exp(), judged.error, judged.mask, *judged.noise.features)
     )
     pair = torch.cat(network.sample([one.repeat(2, 1, 1, 1) for one in features]).chunk(2), 1)
-    return region_crps(-error, variance, mask, variance.sqrt() * pair, field)
+    # As in inference, the variance gives the draws their size, and the decoder only their shape.
+    spread = F.interpolate(F.avg_pool2d(pair.diff(dim=1).square() / 2, 16), scale_factor=16)
+    planes = -error, variance, mask, pair * (variance / (spread + 1e-6)).sqrt()
+    # Regions must not keep to the decoder's grid.
+    top, left = rng.integers(4, size=2)
+    field = network.reader.field(judged.batch.features, reading.log_shares, reading.digest)
+    return region_crps(*(one[..., top:, left:] for one in planes), field)

@@ -17,7 +17,7 @@ from structnoise_train.config import Schedule
 from structnoise_train.export.blend import blend_of
 from structnoise_train.export.write import claim, seal_model, versions, write_bundle
 from structnoise_train.general.graphs import export_general, weights_in
-from structnoise_train.general.network import HALO, PIXEL_BYTES, STRIDE, General
+from structnoise_train.general.network import HALO, LARGEST_BATCH, PIXEL_BYTES, STRIDE, General
 from structnoise_train.general.sources import CREDIT, DRAWN, Pictures
 from structnoise_train.general.task import GeneralTask
 from structnoise_train.loop import ranks
@@ -115,7 +115,7 @@ def freeze_general(
     decoder = network.decoder
     manifest = Manifest(
         kind="general",
-        inputs=Inputs(),
+        inputs=Inputs(batch=LARGEST_BATCH),
         created_with=versions(),
         normalisation=norm,
         geometry=Geometry(STRIDE, HALO, round_up(decoder.halo, STRIDE), sum(decoder.latents), PIXEL_BYTES),

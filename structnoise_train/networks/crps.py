@@ -10,9 +10,12 @@ from torch import Tensor
 from structnoise_infer.frozen.error_field import BANDS, PARAMETERS, ErrorField, box_gains
 
 # A side is cut down to the planes' own.
-_SQUARES, _LINES = (1, 3, 8, 16, 32, 64, 128), ((8, 1), (32, 1), (32, 4), (128, 1), (512, 1), (512, 16))
+_SQUARES, _LINES = (
+    (1, 3, 8, 16, 32, 64, 128),
+    ((2, 1), (8, 1), (32, 1), (32, 4), (128, 1), (512, 1), (512, 16)),
+)
 _FIT_STEPS, _FIT_PIXELS = 80, 2**17
-_MATCHING, _LEAST_MATCHED = 0.4, 32
+_MATCHING, _LEAST_MATCHED, _LIKELIHOOD = 0.4, 32, 0.1
 _REGIONS = [*((side, side) for side in _SQUARES), *_LINES, *(line[::-1] for line in _LINES)]
 
 
@@ -24,24 +27,29 @@ def region_crps(
     The planes are (N, 1, H, W), and `pair` is two independent deviations, (N, 2, H, W). `field` is
     (N or 1, parameters). A region's mean of the field is Gaussian, so it is not drawn.
 
-    The CRPS all but ignores rare, large errors, such as a stripe that was missed. `matching` weighs a penalty
-    on the ratio of the variance to the squared error, which counts them.
+    The CRPS all but ignores rare, large errors, such as a stripe that was missed, so the Gaussian likelihood
+    counts too. `matching` weighs a penalty on the ratio of the variance to the squared error over all planes.
     """
     logits = field[:, :1, None, None] - field[:, 1:2, None, None] * variance.log()
     sd, powers = variance.sqrt(), field[:, 2:].softmax(1).view(-1, BANDS, BANDS)
-    first, second = ((F.logsigmoid(-logits) / 2).exp() * pair).chunk(2, 1)
-    parts = [first - error, second - error, first - second, sd * (F.logsigmoid(logits) / 2).exp(), sd, error]
+    near, far = ((F.logsigmoid(one) / 2).exp() for one in (-logits, logits))
+    first, second = (near * pair).chunk(2, 1)
+    parts = [first - error, second - error, first - second, sd * near, sd * far, sd, error]
     pooled, scores = {(1, 1): torch.cat([*(part * mask for part in parts), mask], 1)}, []
     for region in sorted({(min(rows, sd.shape[2]), min(columns, sd.shape[3])) for rows, columns in _REGIONS}):
         source = max((one for one in pooled if not (region[0] % one[0] or region[1] % one[1])), key=math.prod)
         pooled[region] = F.avg_pool2d(pooled[source], (region[0] // source[0], region[1] // source[1]))
-        gaps, amplitude, scale, actual, present = pooled[region].split_with_sizes([3, 1, 1, 1, 1], 1)
+        gaps, local, amplitude, scale, actual, present = pooled[region].split_with_sizes([3, *[1] * 5], 1)
         down, across = (_gains(side).to(powers) for side in region)
         spread = amplitude * (powers @ across @ down).sqrt().view(-1, 1, 1, 1) + 1e-6
         score = _mean_absolute(gaps[:, :2], spread).mean(1, True)
         score = score - _mean_absolute(gaps[:, 2:], math.sqrt(2) * spread) / 2
         # A large region's error is small, and must count all the same.
         scores.append(math.prod(region) ** 0.15 * (score * present**2 / (scale + 1e-5)).mean())
+        drawn, whole = (one.square().sum((1, 2, 3), True) for one in (gaps[:, 2:], local))
+        stated = spread.square() + local.square() * drawn / (2 * whole + 1e-12)
+        nll = 30 * (actual.square() / stated / 30).log1p() + stated.log()
+        scores[-1] = scores[-1] + _LIKELIHOOD * (nll * present**2).mean()
         if matching and actual.numel() >= _LEAST_MATCHED:
             stated = (spread.square() + gaps[:, 2:].square() / 2).mean()
             scores[-1] = scores[-1] + matching * (stated / actual.square().mean()).log().square()

@@ -100,18 +100,20 @@ class Decoder(nn.Module):
     def __init__(self, config: LadderConfig) -> None:
         super().__init__()
         self.latents = config.latents
-        levels = [Level(config, index) for index in range(len(config.decoder))]
-        self.levels, self.halo = nn.ModuleList(levels), 2
-        for index, level in enumerate(levels):
+        self.finest = 0 if config.decoder[0] else 1
+        levels = {index: Level(config, index) for index in range(self.finest, len(config.decoder))}
+        self.levels = nn.ModuleDict({str(index): level for index, level in levels.items()})
+        self.halo = 2 << self.finest
+        for index, level in levels.items():
             self.halo = round_up(self.halo, 2 << index) + (2 << index) * level.cells_seen
         self.informed = [index for index, count in enumerate(config.latents) if count and index >= config.cut]
-        self.out = Head(config.decoder[0])
+        self.out = Head(config.decoder[self.finest], side=2 << self.finest)
         self.register_buffer("signal_sd", torch.ones(()))
 
     def contexts(self, features: Sequence[Tensor]) -> dict[int, Tensor]:
         return {
             index: level.context(features[index])
-            for index, level in enumerate(self.levels)
+            for index, level in enumerate(self.levels.values(), self.finest)
             if isinstance(level, Level) and level.informed
         }
 
@@ -120,8 +122,8 @@ class Decoder(nn.Module):
     ) -> Tensor:
         """The finest level's state."""
         state = None
-        for index in reversed(range(len(self.levels))):
-            state = self.levels[index](state, contexts.get(index), normals[index], divergences)
+        for index in reversed(range(self.finest, len(self.latents))):
+            state = self.levels[str(index)](state, contexts.get(index), normals[index], divergences)
         assert isinstance(state, Tensor)
         return state
 

@@ -46,13 +46,14 @@ def cells_seen(layers: nn.Module) -> int:
 
 
 class Head(nn.Conv2d):
-    """From features to planes of twice their resolution."""
+    """From features to planes of `side` times their resolution."""
 
-    def __init__(self, width: int, planes: int = 1) -> None:
-        super().__init__(width, 4 * planes, 3, padding=1)
+    def __init__(self, width: int, planes: int = 1, side: int = 2) -> None:
+        super().__init__(width, side**2 * planes, 3, padding=1)
+        self.side = side
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.pixel_shuffle(super().forward(input), 2).float()
+        return F.pixel_shuffle(super().forward(input), self.side).float()
 
 
 class UNet(nn.Module):

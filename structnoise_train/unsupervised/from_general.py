@@ -13,8 +13,9 @@ from structnoise_infer.stats.survey import survey
 from structnoise_train.config import LadderConfig
 from structnoise_train.data.standardised import Data, Split
 from structnoise_train.general.graphs import BlockFilters
-from structnoise_train.general.network import HALO, PIXEL_BYTES, STRIDE, General
+from structnoise_train.general.network import HALO, LARGEST_BATCH, PIXEL_BYTES, STRIDE, General
 from structnoise_train.general.training import load_weights
+from structnoise_train.networks.decoder import Decoder
 from structnoise_train.networks.encoder import BaseEncoder, Encoded
 from structnoise_train.networks.ladder import Ladder
 from structnoise_train.options import Recipe
@@ -42,6 +43,7 @@ class GuidedEncoder(BaseEncoder):
     The buffers are what the reader made of the detector, and the general model's level and unit.
     """
 
+    largest_batch = LARGEST_BATCH
     kernels: Tensor
     digest: Tensor
     scalars: Tensor
@@ -93,14 +95,14 @@ class GuidedLadder(Ladder):
             load_weights(general, read_model(Path(str(recipe.start))))
         super().__init__(GuidedEncoder(general, recipe, data, images), general.decoder)
         if self.encoder.turned:
-            _transpose(self.decoder, self.decoder.out)
+            _transpose(self.decoder)
 
 
 @torch.no_grad()
-def _transpose(network: nn.Module, head: nn.Module) -> None:
-    """Make a network do to maps what it did to their transposes. Its `head` gives squares of 2×2 pixels."""
-    for weight in network.parameters():
+def _transpose(decoder: Decoder) -> None:
+    """Make a decoder do to maps what it did to their transposes."""
+    for weight in decoder.parameters():
         if weight.dim() == 4:
             weight.copy_(weight.mT.clone())
-    for weight in head.parameters():
-        weight.copy_(weight[[0, 2, 1, 3]])
+    for weight in decoder.out.parameters():
+        weight.copy_(weight[torch.arange(len(weight)).view(decoder.out.side, -1).T.flatten()])
