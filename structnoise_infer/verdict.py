@@ -44,8 +44,8 @@ def notes_on(figures: Mapping[str, float | None]) -> list[str]:
         for direction in ("columns", "rows")
         if (figures.get(f"straight_{direction}") or 0) > _MUCH_STRAIGHT
     ]
-    if period := figures.get("kept_period"):
-        return [f"all structure was kept, since the light itself has a wave of {period:.3g} pixels"]
+    if figures.get("structure_kept"):
+        notes.insert(0, "all structure was kept, since its stripes or waves are in the light itself")
     if period := figures.get("hum_period"):
         notes.append(
             f"an even wave of {period:.3g} pixels was removed as hum. If it is the specimen, "

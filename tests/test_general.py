@@ -109,6 +109,14 @@ def test_an_even_grating_stays_if_shot_noise_shows_that_it_is_light(general, rng
     assert np.sum(result.mean * grating) / np.sum(grating**2) == pytest.approx(1, abs=0.1)
 
 
+def test_a_bar_code_stays_and_the_same_stripes_go_if_they_are_added_after_the_light(general, rng):
+    bars = gaussian_filter(rng.normal(size=256), 0.7) + 0 * CLEAN
+    bars *= 15 / bars.std()
+    light = np.maximum(45 + bars, 0)
+    assert rms(denoise(rng.poisson(light), model=general, settings=FAST).mean - light) < 4
+    assert rms(denoise(rng.poisson(45 + 0 * bars) + bars, model=general, settings=FAST).mean - 45) < 6
+
+
 def test_an_even_grating_stays_if_the_darks_lack_it(general, rng):
     grating, noise = np.cos((ROWS + 2 * COLUMNS) / 3), 0.7 * rng.normal(size=(5, *CLEAN.shape))
     result = denoise(3 + grating + noise[0], model=general, calibration=noise[1:], settings=FAST)

@@ -45,6 +45,7 @@ def test_training_continues_from_the_built_in_weights_and_moves_every_part(tmp_p
         "reader.out",
         "encoder.first",
         "encoder.second",
+        "encoder.variance_head",
         "decoder",
     ):
         assert any(

@@ -119,6 +119,26 @@ def test_images_alone_give_noise_of_the_right_strength(rng, make, source):
     assert np.nanstd(found.darks) == pytest.approx(noise.std(), rel=0.12)
 
 
+def panning(step):
+    return np.array([shift(CELLS[0], (0, step * n), mode="mirror") for n in range(SHAPE[0])])
+
+
+def test_neighbouring_planes_show_smooth_noise_that_no_single_plane_can(rng):
+    noise = gaussian_filter(2 * white(rng), (0, 2, 2)) + 0.1 * white(rng)
+    found = survey_images(planes(panning(0.2) + noise))
+    assert found.detector.source == "neighbours"
+    assert np.nanstd(found.darks) == pytest.approx(noise.std(), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "truth", [CELLS, CELLS + 2 * CELLS[0], panning(1.5)], ids=["cuts", "blinking", "fast"]
+)
+def test_a_specimen_that_changes_is_not_taken_for_noise(rng, truth):
+    found = survey_images(planes(truth + 0.3 * white(rng)))
+    assert found.detector.source != "neighbours"
+    assert np.nanstd(found.darks) == pytest.approx(0.3, rel=0.2)
+
+
 def test_the_users_word_on_stripes_decides_what_is_noise(rng):
     images = planes(CELLS[:2] + white(rng, (2, 128, 1)) + 0.3 * white(rng)[:2])
     told = {stripes: np.nanstd(survey_images(images, stripes=stripes).darks) for stripes in ("rows", "none")}

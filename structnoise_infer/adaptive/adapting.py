@@ -14,11 +14,10 @@ from structnoise_infer.adaptive.wiener import adapt_wiener
 from structnoise_infer.arrays import Float32
 from structnoise_infer.engine import denoising
 from structnoise_infer.engine.adaptation import Adaptation
-from structnoise_infer.engine.model import GUIDE, Model
+from structnoise_infer.engine.model import GUIDE, Model, place_within
 from structnoise_infer.engine.moments import Estimate
 from structnoise_infer.engine.resources import Resources
 from structnoise_infer.engine.screening import Screen
-from structnoise_infer.errors import MismatchError
 from structnoise_infer.frozen.error_field import ErrorField
 from structnoise_infer.frozen.manifest import Normalisation
 from structnoise_infer.images import Image, from_array
@@ -56,7 +55,7 @@ def adapt(
             raise darks.unusable()
         offset = float(np.nanmean(darks.mean.frame if darks.mean else frames, dtype=np.float64))
         problems = _dark_problems(model, frames, stacked(windows))
-        if darks.mean and _lies_within(image, darks.mean.frame.shape, settings.origin):
+        if darks.mean and place_within(darks.mean.frame.shape, image.shape, settings.origin):
             pattern = darks.mean.pattern(windows, origin)
         if darks.mean and pattern is not None:
             windows = _less(windows, pattern[origin[0] :, origin[1] :])
@@ -64,7 +63,7 @@ def adapt(
             frames = stacked(_less(dark_windows, pattern)) if darks.mean.count >= 4 else None
     elif settings.context != 0 and not settings.origin:
         denoise = partial(_denoised_frame, model, settings, resources)
-        if in_stack := find_stack_pattern(image, windows, screen, denoise):
+        if in_stack := find_stack_pattern(image, channel, windows, screen, denoise):
             pattern, shared_variance = in_stack.offsets, in_stack.variance
             windows = _less(windows, pattern)
     pixels = stacked(windows)
@@ -91,10 +90,10 @@ def adapt(
     if min(image.shape[-2:]) < MIN_SIDE or np.isfinite(pixels).sum() < MIN_PIXELS:
         return replace(adaptation, verdict=Verdict("not checked", (TOO_FEW,), figures))
     tested = audited(adaptation)
-    if (wave := tested.wave) and wave.is_light:
-        figures["kept_period"], tested = wave.period, audited(adaptation := adapted("none"))
-    elif wave and frames is None:
-        figures["hum_period"] = wave.period
+    if (removed := tested.structure) and removed.is_light:
+        figures["structure_kept"], tested = 1, audited(adaptation := adapted("none"))
+    elif removed and removed.period and frames is None:
+        figures["hum_period"] = removed.period
 
     advice = _DARKS_ADVICE if problems else _ADVICE
     if not screen.counts and _is_uneven(windows):
@@ -112,7 +111,9 @@ def _denoised_frame(
     model: Model, settings: Settings, resources: Resources, frame: Float32
 ) -> Estimate | None:
     """None if it fails the fit check."""
-    settings = Settings(fast=True, stripes=settings.stripes, keep_grain=settings.keep_grain)
+    # No direction is named here, since a specimen that moves along it leaves streaks in the mean.
+    stripes: Stripes = "none" if settings.stripes == "none" else "auto"
+    settings = Settings(fast=True, stripes=stripes, keep_grain=settings.keep_grain)
     adaptation = adapt(model, from_array(frame), 0, settings, None, resources)
     if adaptation.verdict.status != "passed":
         return None
@@ -153,17 +154,6 @@ def _screened(screen: Screen, sample: list[Window]) -> list[Window]:
 
 def _less(windows: list[Window], pattern: Float32) -> list[Window]:
     return [replace(window, values=window.values - pattern[window.box]) for window in windows]
-
-
-def _lies_within(image: Image, frame: tuple[int, ...], origin: tuple[int, int] | None) -> bool:
-    if origin is None:
-        return image.shape[-2:] == frame
-    if min(origin) < 0 or (np.add(origin, image.shape[-2:]) > frame).any():
-        sizes = ("×".join(map(str, shape)) for shape in (image.shape[-2:], frame))
-        raise MismatchError(
-            "{} frames at {}, {} do not fit into darks of {}.".format(next(sizes), *origin, *sizes)
-        )
-    return True
 
 
 def _adaptation(

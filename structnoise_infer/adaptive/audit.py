@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
+from structnoise_infer.adaptive.light import Structure, structure_in
 from structnoise_infer.adaptive.sample import Window, stacked
-from structnoise_infer.adaptive.waves import Wave, removed_wave
 from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.engine.model import ONE_PASS, STRUCTURED, Model
 from structnoise_infer.engine.padding import box_sum
@@ -24,14 +24,14 @@ _LEAST_RUN = 48
 class Audit:
     """`variance_gain` is over 1 where more of the specimen was removed than the error bars allow.
 
-    `variance` is the mean one, in input units squared. `wave` is an even one among what was removed.
+    `variance` is the mean one, in input units squared. `structure` is judged only for the stripes "auto".
     """
 
     problems: list[str]
     figures: dict[str, float]
     variance_gain: float
     variance: float
-    wave: Wave | None
+    structure: Structure | None
 
 
 def audit(
@@ -73,13 +73,13 @@ def audit(
             problems.append(
                 "what is removed repeats from plane to plane, as a specimen does and noise does not"
             )
-    variance, wave = float(np.nanmean(variances)), None
+    variance, structure = float(np.nanmean(variances)), None
     if settings.stripes == "auto":
         figures |= straightness(estimates, variance**0.5)
         # With --keep-grain, the result's finest detail stands in for the grain.
         noise = images - _local_mean(estimates, 1) if settings.keep_grain else removed
-        wave = removed_wave(noise, None if darks is None else darks / unit)
-    return Audit(problems, figures, gain, variance * unit**2, wave)
+        structure = structure_in(noise, images - noise, None if darks is None else darks / unit)
+    return Audit(problems, figures, gain, variance * unit**2, structure)
 
 
 def contrast_lost(estimates: Float32, removed: Float32) -> float:

@@ -16,7 +16,7 @@ from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.engine.moments import Estimate
 from structnoise_infer.engine.screening import Screen
 from structnoise_infer.images import Image
-from structnoise_infer.images.windows import MIN_SIDE, spread, stack_axes
+from structnoise_infer.images.windows import MIN_SIDE, places, spread, stack_axes
 
 _LEAST_PLANES, _MOST_PLANES, _MOST_FRAME_PIXELS = 8, 64, 2**24
 _PAIRS, _CELL = 12, 4
@@ -44,7 +44,11 @@ def may_show_pattern(shape: tuple[int, ...], axes: str) -> bool:
 
 
 def find_stack_pattern(
-    image: Image, windows: list[Window], screen: Screen, denoise: Callable[[Float32], Estimate | None]
+    image: Image,
+    channel: int,
+    windows: list[Window],
+    screen: Screen,
+    denoise: Callable[[Float32], Estimate | None],
 ) -> StackPattern | None:
     """None unless fine detail stays in place while coarser detail moves. `windows` are screened."""
     if not may_show_pattern(image.shape, image.axes) or screen.counts:
@@ -52,19 +56,22 @@ def find_stack_pattern(
     axis = max(stack_axes(image), key=image.shape.__getitem__)
     length, chosen = image.shape[axis], [windows[n] for n in spread(len(windows), _PAIRS)]
 
-    def moved_to(index: tuple[int, ...], place: int) -> tuple[int, ...]:
-        return (*index[:axis], place % length, *index[axis + 1 :])
+    def distant(window: Window) -> Float32:
+        index = list(window.index)
+        index[axis] = (index[axis] + length // 2) % length
+        return screen.apply(image.read(tuple(index), *window.box)).values
 
     first = stacked(chosen).astype(float)
-    distant = (image.read(moved_to(one.index, one.index[axis] + length // 2), *one.box) for one in chosen)
-    change = first - [screen.apply(one).values for one in distant]
+    change = first - [distant(window) for window in chosen]
     first[np.isnan(change)] = np.nan
     shares = map(share_of, differences(first), differences(first - change))
     noise = _white_power(change) / 2
     if not any(np.greater(list(shares), _REPEATED)) or not _has_moved(change, noise):
         return None
 
-    mean = FrameMean.of(image, [moved_to(chosen[0].index, n) for n in spread(length, _MOST_PLANES)])
+    mean = FrameMean.of(
+        image, [index for index, _ in places(image, channel, _MOST_PLANES, [slice(None)], [slice(None)])]
+    )
     if mean is None or (found := denoise(mean.frame)) is None or found.variance is None:
         return None
     offsets = np.nan_to_num(mean.frame - found.mean)

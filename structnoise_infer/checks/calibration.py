@@ -80,7 +80,7 @@ def check(
             f"{model.bundle.source}: this model has learned no detector's noise to compare frames with. Give "
             "--model one that `train` made; `denoise` checks each scan with any model."
         )
-    if model.manifest.training.noise_source in ("residual", "photons"):
+    if model.manifest.training.noise_source in ("neighbours", "residual", "photons"):
         raise UsageError(
             f"{model.bundle.source}: this model saw no frames of noise alone, so there is nothing to compare "
             "frames with. `denoise` checks each scan with any model."

@@ -145,17 +145,14 @@ class Model:
         """The fixed pattern under a plane of this shape whose corner lies at `origin` in the darks."""
         if self.pattern is None:
             return None
-        (height, width), (top, left) = shape[-2:], origin or (0, 0)
-        known = f"the model holds the fixed pattern of {'×'.join(map(str, self.pattern.shape))} darks"
-        if origin is None and (height, width) != self.pattern.shape:
-            raise MismatchError(
-                f"the frames are {height}×{width}, but {known}. Give the row and column of their corner "
-                "within the darks, with --origin ROW COLUMN."
+        if box := place_within(self.pattern.shape, shape, origin):
+            return self.pattern[box]
+        raise MismatchError(
+            "the frames are {}×{}, but the model holds the fixed pattern of {}×{} darks. Give the row and "
+            "column of their corner within the darks, with --origin ROW COLUMN.".format(
+                *shape[-2:], *self.pattern.shape
             )
-        region = self.pattern[top : top + height, left : left + width]
-        if min(top, left) < 0 or region.shape != (height, width):
-            raise MismatchError(f"{height}×{width} frames at {top}, {left} do not fit: {known}.")
-        return region
+        )
 
     def standardise(self, values: Float32, pattern: Float32 | None, box: Box) -> Float32:
         """The window `box` of a plane as the networks see it. `pattern` comes from `pattern_for`."""
@@ -231,6 +228,20 @@ class Model:
         self.device = device
         # Some broken installs show only when a convolution runs.
         self.encode([np.zeros((1, 1), np.float32)], ["estimate"])
+
+
+def place_within(
+    darks: tuple[int, ...], shape: tuple[int, ...], origin: tuple[int, int] | None
+) -> Box | None:
+    """Where frames lie within darks. None if their sizes differ and no `origin` says."""
+    (height, width), (top, left) = shape[-2:], origin or (0, 0)
+    if origin is None and (height, width) != darks:
+        return None
+    if min(top, left) < 0 or top + height > darks[0] or left + width > darks[1]:
+        raise MismatchError(
+            f"{height}×{width} frames at {top}, {left} do not fit into darks of {darks[0]}×{darks[1]}."
+        )
+    return slice(top, top + height), slice(left, left + width)
 
 
 def _free(*caches: dict[Any, Any]) -> None:

@@ -20,7 +20,9 @@ Pixels = Annotated[int, Meta(ge=0, le=4096)]
 # A plain name, so that a manifest cannot point outside its model.
 FileName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z")]
 Lines = Literal["rows", "columns"]
-NoiseSource = Literal["darks", "repeats", "rows", "columns", "residual", "photons", "pairs", "simulation"]
+NoiseSource = Literal[
+    "darks", "repeats", "rows", "columns", "neighbours", "residual", "photons", "pairs", "simulation"
+]
 Kind = Literal["detector", "banded", "general", "wiener", "pairs", "kspace"]
 """A `detector` model was trained for one detector; a `banded` one too, but from a general model, whose
 filters split its input. A `general` model adapts to each file; `wiener` is that of format 1. `pairs` models
@@ -133,6 +135,7 @@ class Training(Struct, frozen=True):
             return "the noisy images alone, as counts of photons"
         source = {
             "repeats": "repeats of a static scene",
+            "neighbours": "differences of neighbouring planes",
             "residual": "what the general model removes from the noisy images",
         }.get(self.noise_source, f"the noisy images alone, as noise along their {self.noise_source}")
         return f"{source}, which gave {self.calibration}; no offset or fixed pattern was measured"

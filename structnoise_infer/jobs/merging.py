@@ -16,7 +16,7 @@ from structnoise_infer.engine.sampling import Samples
 from structnoise_infer.errors import ModelError
 from structnoise_infer.images import Image
 from structnoise_infer.jobs.pool import Models
-from structnoise_infer.jobs.tasks import Denoise, salt_of
+from structnoise_infer.jobs.tasks import Denoise
 from structnoise_infer.neighbours.merger import FILE, HALO, STRIDE, merge, merger_input, with_residual
 from structnoise_infer.neighbours.samples import WIDTHS, draw_weights, lasting_errors, wide_grain
 from structnoise_infer.tiling import Box, Tile, extent, fitted_tiles, round_up, surround, within
@@ -165,7 +165,10 @@ class Merge(Denoise):
             assert drawn is not None and drawn.variance is not None
             grain_sd = np.float32(self.plan.contexts[self.channel].noise.grain_sd * self._scale)
             source, axis = self.plan.source(plane), image.axes.index(self.plan.contexts[self.channel].axis)
-            key = self.plan.settings.seed, *_stack_keys(image, source, axis)
+            key = (
+                self.plan.settings.seed,
+                *_Draw(self.plan, self.planes, self.tile, self.samples).keys(image, source),
+            )
             for group in drawn.samples(range(wanted.start // GROUP * GROUP, round_up(wanted.stop, GROUP))):
                 first, part = group.numbers.start, maps[:, *within(group.box, self.tile.core)]
                 numbers = range(max(first, wanted.start), min(first + GROUP, wanted.stop))
@@ -188,9 +191,5 @@ class _Draw(Denoise):
     """All planes of a stack draw with the latent noise of its first one."""
 
     def keys(self, image: Image, index: Plane) -> tuple[int, int]:
-        return _stack_keys(image, index, image.axes.index(self.plan.contexts[self.channel].axis))
-
-
-def _stack_keys(image: Image, index: Plane, axis: int) -> tuple[int, int]:
-    first = (*index[:axis], 0, *index[axis + 1 :])
-    return int(np.ravel_multi_index(first, image.shape[:-2])), salt_of(image, first)
+        axis = image.axes.index(self.plan.contexts[self.channel].axis)
+        return super().keys(image, (*index[:axis], 0, *index[axis + 1 :]))

@@ -110,7 +110,7 @@ class Denoise:
         """The number and the salt that a plane's latent noise depends on."""
         blend = self.plan.manifests[self.channel].blend
         number = int(np.ravel_multi_index(index, image.shape[:-2])) if index else 0
-        return number, salt_of(image, index) if self.samples or (blend and blend.plain) else 0
+        return number, _salt(image, index) if self.samples or (blend and blend.plain) else 0
 
     def _threads(self, cores: int) -> int:
         """A core for each window is the most efficient, unless memory or the image holds too few windows."""
@@ -129,7 +129,7 @@ def block_tasks(plan: Plan, blocks: Iterable[Block], samples: range) -> Iterator
                 yield Denoise(plan, block.planes[start : start + depth], tile, samples)
 
 
-def salt_of(image: Image, index: tuple[int, ...]) -> int:
+def _salt(image: Image, index: tuple[int, ...]) -> int:
     """A hash of a few parts of the plane, so that the samples of two files are independent."""
     digest = hashlib.blake2b(digest_size=8)
     for place in (0.2, 0.5, 0.8):

@@ -27,6 +27,17 @@ class Derived:
         """The white variance that a gain predicts at each pixel."""
         return np.asarray(at_offset + gain * (blur(self.levels, 3, 3) - offset), np.float32)
 
+    def evened(self) -> Array:
+        """The noise over its rms at each level. Shot noise alone would outline the scene."""
+        levels, present = self.levels, np.isfinite(self.noise)
+        edges = np.quantile(levels.ravel()[::7], 1 - 0.75 ** np.arange(1, 24))
+        ranges = np.searchsorted(edges, levels)
+        sums, counts = (
+            np.bincount(ranges[present], weights, len(edges) + 1)
+            for weights in (self.noise[present] ** 2, None)
+        )
+        return np.asarray(self.noise / np.sqrt(np.maximum(sums / np.maximum(counts, 1), 1e-30))[ranges])
+
     def as_darks(self, offset: float, gain: float, at_offset: float) -> Float32:
         """The noise as it would be at the level `offset`, where its white part has the variance `at_offset`.
 

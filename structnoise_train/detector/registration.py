@@ -6,6 +6,7 @@ import numpy as np
 from scipy import fft, ndimage
 
 from structnoise_infer.arrays import Array, Float32
+from structnoise_infer.stats.periodograms import hann
 from structnoise_train.detector.tiles import middle
 
 _SIDE, _SIGNIFICANT = 512, 6
@@ -39,7 +40,7 @@ def registered_repeats(repeats: Sequence[Float32]) -> list[Float32]:
 def find_shift(one: Float32, other: Float32) -> tuple[int, ...] | None:
     """By how many whole pixels the scene has moved, or None if the scenes differ."""
     first, second = _tamed(one), _tamed(other)
-    taper = np.outer(*(np.hanning(length) for length in first.shape)) ** 0.5
+    taper = hann(first.shape) ** 0.5
     a, b = fft.fft2(first * taper), fft.fft2(second * taper)
     # Whitening keeps stripes, which match at some shift by chance, from outvoting the scene.
     power = np.sqrt(

@@ -16,7 +16,7 @@ from structnoise_train.detector.tiles import sample_tiles, some, tapered_spectra
 FAST = Settings(fast=True)
 _SIDE, _MOST_PIXELS, _MOST_PLANES = 512, 2**20, 256
 _MOST_RESTORED = 2
-# Lines miss noise where they have under 1 / _MARGIN of the residuals' power, and that adds up to _MISSED.
+# A source misses noise where it has under 1 / _MARGIN of another's power, and that adds up to _MISSED.
 _MARGIN, _MISSED, _COMPARED_SIDE = 1.5, 0.1, 32
 
 
@@ -41,12 +41,12 @@ def noise_from_residuals(images: list[Array], stripes: Stripes) -> Derived:
     return Derived(_restored(residuals, levels), levels)
 
 
-def covers(lines: Derived, residuals: Derived) -> bool:
-    """Whether the noise that differences of lines show is all that the general model removes."""
-    side = min(_COMPARED_SIDE, *lines.noise.shape[1:], *residuals.noise.shape[1:])
+def covers(one: Derived, other: Derived) -> bool:
+    """Whether `one` shows all the noise that `other` does."""
+    side = min(_COMPARED_SIDE, *one.noise.shape[1:], *other.noise.shape[1:])
     known, removed = (
-        np.mean(np.abs(tapered_spectra(sample_tiles(list(one.noise), side)[0])) ** 2, 0)
-        for one in (lines, residuals)
+        np.mean(np.abs(tapered_spectra(sample_tiles(list(found.noise), side)[0])) ** 2, 0)
+        for found in (one, other)
     )
     return bool(np.maximum(removed - _MARGIN * known, 0).mean() <= _MISSED * known.mean())
 

@@ -24,6 +24,7 @@ from structnoise_train.detector.gain import (
     fit_slope,
     too_quiet,
 )
+from structnoise_train.detector.neighbours import noise_from_neighbours
 from structnoise_train.detector.registration import registered_repeats
 from structnoise_train.detector.residuals import covers, noise_from_residuals
 from structnoise_train.detector.specimen import holds_specimen
@@ -50,7 +51,8 @@ class StandIns:
 def survey_images(
     images: Sequence[Float32], *, gain: float | None = None, stripes: Stripes = "auto", lines: bool = True
 ) -> StandIns:
-    """From noisy images alone: as photon counts, along their lines, or from what the general model removes.
+    """From noisy images alone: as photon counts, along their lines, from neighbouring planes, or from what
+    the general model removes.
 
     `lines` come first, since they need no model. `stripes` guides the general model, as in `denoise`.
     """
@@ -58,12 +60,17 @@ def survey_images(
     sample = sample_planes(images)
     if stripes in ("auto", "none") and (photons := find_photons(sample)):
         return _counter(*photons)
-    residuals = noise_from_residuals(sample, stripes)
+    shown = noise_from_residuals(sample, stripes)
+    source: NoiseSource = "residual"
+    # Differences lack any fixed pattern, so they serve only where they show all that and more.
+    between = noise_from_neighbours(images) if stripes == "auto" else None
+    if between and covers(between, shown) and not covers(shown, between):
+        shown, source = between, "neighbours"
     if lines and stripes == "auto":
         with suppress(InputError, MismatchError):
-            if covers((found := survey_lines(images, gain=gain)).derived, residuals):
+            if covers((found := survey_lines(images, gain=gain)).derived, shown):
                 return found
-    return _from_images(residuals, unclipped(sample), "residual", gain, [])
+    return _from_images(shown, unclipped(sample), source, gain, [])
 
 
 def survey_lines(images: Sequence[Float32], *, gain: float | None = None) -> StandIns:
@@ -101,7 +108,7 @@ def _from_images(
     if fitted[0] * floor.level[np.cumsum(floor.share) > 0.97].min() < _LEAST_RISE * floor.dark:
         fitted = 0.0, 0.0
     gain = choose_gain(gain, *fitted, notes)
-    if source != "residual":
+    if source in ("rows", "columns"):
         with _darks_as("quiet lines"):
             quiet = whole_tiles(list(derived.noise), BLOCK)[0]
             check_spikes(quiet, blocks - np.float32(offset), noise.variance, gain)
@@ -136,7 +143,7 @@ def survey_repeats(
 def _from_repeats(repeats: Sequence[Float32], images: Sequence[Float32], gain: float | None) -> StandIns:
     derived = noise_from_repeats(repeats)
     noise, notes = _noise_floor(derived, "repeats"), []
-    if holds_specimen(sample_planes(list(_evened(derived)))):
+    if holds_specimen(sample_planes(list(derived.evened()))):
         raise InputError(f"the scene changes between the repeats; {STEADY}")
     if len(repeats) < _FEW_REPEATS:
         notes.append(f"{len(repeats)} repeats blur the noise's skew and tails; {_FEW_REPEATS} or more do not")
@@ -176,18 +183,6 @@ def _noise_floor(derived: Derived, what: str) -> DarkFloor:
     if np.mean(np.ptp(blocks, axis=(1, 2)) == 0) > 0.1:
         raise InputError(f"much of the {what} is clipped or padded, and has no noise; crop that part away")
     return dark_floor(blocks)
-
-
-def _evened(derived: Derived) -> Array:
-    """The noise over its rms at each level. Shot noise alone would outline the scene."""
-    levels, present = derived.levels, np.isfinite(derived.noise)
-    edges = np.quantile(levels.ravel()[::7], 1 - 0.75 ** np.arange(1, 24))
-    ranges = np.searchsorted(edges, levels)
-    sums, counts = (
-        np.bincount(ranges[present], weights, len(edges) + 1)
-        for weights in (derived.noise[present] ** 2, None)
-    )
-    return np.asarray(derived.noise / np.sqrt(np.maximum(sums / np.maximum(counts, 1), 1e-30))[ranges])
 
 
 def _floor(planes: Sequence[Array], levels: Sequence[Array], noise: DarkFloor) -> Floor:

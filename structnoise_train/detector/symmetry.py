@@ -8,6 +8,7 @@ from scipy import fft
 from scipy.ndimage import uniform_filter
 
 from structnoise_infer.arrays import Array
+from structnoise_infer.stats.periodograms import hann
 from structnoise_train.detector.tiles import mean_and_error, sample_tiles
 
 # Each acts on the last two axes and returns a view.
@@ -56,9 +57,9 @@ def _statistics(tiles: Array) -> list[tuple[Array, Array | float]]:
 
     Each comes with the least difference that matters.
     """
-    taper = np.hanning(tiles.shape[-1] + 2)[1:-1].astype(np.float32)
+    taper = hann(tiles.shape[1:])
     tiles = tiles / tiles.std()
-    power = np.abs(fft.fft2(tiles * np.outer(taper, taper))) ** 2 / np.sum(taper**2) ** 2
+    power = np.abs(fft.fft2(tiles * taper)) ** 2 / np.sum(taper**2)
     spectrum, covariance = (fft.fftshift(maps, axes=(1, 2)) for maps in (power, fft.ifft2(power).real))
     # Strong stripes would drown the third moments of the fine grain.
     fine = tiles - uniform_filter(tiles, (1, 3, 3))

@@ -47,7 +47,8 @@ def float16_twin(name: str, content: bytes) -> bytes:
 
 def _chosen(graph: onnx.GraphProto) -> set[str]:
     """The outputs of the wide convolutions, and of what leads from one of them to another."""
-    shapes = {one.name: one.type.tensor_type.shape.dim for one in (*graph.input, *graph.value_info)}
+    values = (*graph.input, *graph.value_info, *graph.output)
+    shapes = {one.name: one.type.tensor_type.shape.dim for one in values}
     chosen = {
         node.output[0]
         for node in graph.node

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from structnoise_train.config import LadderConfig
 from structnoise_train.general.reader import FILTERS, Reader
 from structnoise_train.general.steered import SteeredUNet
+from structnoise_train.general.variance import VarianceHead
 from structnoise_train.general.views import Blurs, FourierFilters, Steps, lesser, runs, squash, unsquash
 from structnoise_train.networks.decoder import Decoder
 from structnoise_train.networks.ladder import draw_normals, precision
@@ -44,6 +45,7 @@ class Encoder(nn.Module):
         super().__init__()
         self.first = SteeredUNet(16, _FIRST, (1, 2, 2, 1), ("columns", "rows"))
         self.second = SteeredUNet(8, _SECOND, (1, 1, 1, 1), ("columns",), _FIRST)
+        self.variance_head = VarianceHead(_SECOND[1])
         self.filters: Callable[[Tensor, Tensor], Filters] = FourierFilters
 
     def forward(
@@ -104,8 +106,11 @@ class Encoder(nn.Module):
         gated = _gate(gates + 1) * torch.cat([lines, lesser(lines, down.peak), -light], 1)
         structured = first.structured + free[:, :1] + 0.25 * left_share * left + gated[:, :1]
         grain = first.grain + free[:, 1:] + 0.25 * grain_share * sd * views[:, 4:5] + _total(gated[:, 1:])
+        structured, grain = structured * mask, grain * mask
+        parts = torch.cat([structured, grain, *details[:2]], 1)
         log_variance = (first.log_variance.detach() + log_variance).clamp(-12, 14)
-        return Noise(structured * mask, grain * mask, log_variance, features)
+        log_variance = self.variance_head(log_variance, parts, features[1], digest, mask)
+        return Noise(structured, grain, log_variance, features)
 
 
 class General(nn.Module):
@@ -115,6 +120,12 @@ class General(nn.Module):
         super().__init__()
         self.reader, self.encoder = Reader(), Encoder()
         self.decoder = Decoder(LadderConfig(encoder=_SECOND, decoder=(0, 16, 16), latents=(0, 8, 8)))
+
+    def keep_estimate(self) -> None:
+        """From now on, only the parts that describe the estimate's error learn."""
+        self.requires_grad_(False)
+        for part in (self.encoder.variance_head, self.reader.field, self.decoder):
+            part.requires_grad_(True)
 
     def sample(self, features: Sequence[Tensor]) -> Tensor:
         normals = draw_normals(features, self.decoder.latents)

@@ -111,7 +111,22 @@ def pickup(c: Canvas) -> Array:
             peak = (1 + ((frequency - at) / (width * harmonic + 0.5 / length)) ** 2) ** -1.5
             power += strength * c.uniform(0.3, 1) * harmonic**-fall * peak / peak.sum()
     signal = smoothed(c.normal(length), lambda _: np.sqrt(power))
-    return unit(signal[:, : line * c.height].reshape(c.count, c.height, line)[..., : c.width])
+    found = unit(signal[:, : line * c.height].reshape(c.count, c.height, line)[..., : c.width])
+    if c.chance(0.6):
+        pulses = sum(c.between(0.3, 1) * _pulses(c, line) for _ in range(c.rng.integers(1, 5)))
+        found = unit(pulses + c.between(0.05, 1) * found)
+    return found
+
+
+def _pulses(c: Canvas, line: int) -> Array:
+    """From a switching supply or a clock that keeps no step with the rows, which take `line` pixels' time."""
+    period = c.between(3, 3 * line)
+    rows = (
+        c.y * (line / period % 1) + c.each() + c.between(1e-4, 3e-3) * c.normal(c.height, 1).cumsum(1)
+    ) % 1
+    since, length = (rows + c.x / period) % 1, c.between(0.02, 0.5)
+    found = np.exp(-since / length) * np.cos(c.chance(0.3) * c.uniform(2, 10) * since / length)
+    return unit(found - found.mean()) * c.sign(0.3)
 
 
 def blotches(c: Canvas) -> Array:

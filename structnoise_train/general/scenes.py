@@ -49,6 +49,9 @@ def draw_scene(rng: Rng, shape: tuple[int, int, int], source: Callable[[Rng], Ar
         dashes = sd * c.between(1, 4) * specimens.dashes(c)
         truth[: c.count] += dashes - dashes.min()
         structured, grain_sd = sd * noises.stripes(all_planes, 0.9), sd * c.between(0.15, 1)
+    if kind in ("strong", "mixed") and c.chance(0.18):
+        # So are spots that only just stand out of the grain.
+        truth[: c.count] += max(grain_sd, 0.1 * sd) * c.between(2, 6) * specimens.puncta(c)
     if kind == "told":
         added, slow = _told(c, ground, truth[: c.count], sd)
         structured[: c.count] += added
@@ -115,13 +118,13 @@ def draw_structured(c: Canvas, kind: str, sd: float, light: Array, darks: bool) 
 
     # For each: its share of the strong files, and its chance in a mixed file and in a told one.
     kinds: list[tuple[float, float, float, Callable[[], Array]]] = [
-        (0.38, 0.30, 0.35, lambda: noises.stripes(c, 0.45 if kind == "strong" else 0.7)),
+        (0.36, 0.30, 0.35, lambda: noises.stripes(c, 0.45 if kind == "strong" else 0.7)),
         (0.00, 0.16, 0.03, lambda: noises.stripes(c.transposed(), 0.65).mT),
         (0.09, 0.04, 0.01, crossed),
-        (0.25, 0.18, 0.05, lambda: noises.streaks(c)),
+        (0.23, 0.18, 0.05, lambda: noises.streaks(c)),
         (0.06, 0.08, 0.02, lambda: either_way(noises.ringing)),
-        (0.10, 0.13, 0.04, lambda: either_way(noises.hum)),
-        (0.12, 0.06, 0.01, lambda: noises.pickup(c)),
+        (0.09, 0.13, 0.04, lambda: either_way(noises.hum)),
+        (0.17, 0.08, 0.01, lambda: noises.pickup(c)),
     ]
     if kind == "strong":
         chosen = [kinds[c.rng.choice(len(kinds), p=[one[0] for one in kinds])][3]]

@@ -157,10 +157,11 @@ def _sampling_loss(network: General, judged: Judged, reading: Reading, rng: np.r
         for one in (judged.noise.log_variance.exp(), judged.error, judged.mask, *judged.noise.features)
     )
     pair = torch.cat(network.sample([one.repeat(2, 1, 1, 1) for one in features]).chunk(2), 1)
-    # As in inference, the variance gives the draws their size, and the decoder only their shape.
+    # As in inference, the variance gives the draws their size. The decoder's own is only kept near 1.
     spread = F.interpolate(F.avg_pool2d(pair.diff(dim=1).square() / 2, 16), scale_factor=16)
     planes = -error, variance, mask, pair * (variance / (spread + 1e-6)).sqrt()
     # Regions must not keep to the decoder's grid.
     top, left = rng.integers(4, size=2)
     field = network.reader.field(judged.batch.features, reading.log_shares, reading.digest)
-    return region_crps(*(one[..., top:, left:] for one in planes), field)
+    error, variance, mask, pair = (one[..., top:, left:] for one in planes)
+    return region_crps(error, variance, mask, pair, field) + 0.03 * (spread + 1e-6).log().square().mean()

@@ -99,7 +99,11 @@ def describe(data: Data) -> list[str]:
     elif detector.source == "photons":
         found = f"a photon counter, with {norm.gain:.4g} a photon. No offset will be removed"
     else:
-        origins = {"repeats": "the repeats", "residual": "what the general model removes"}
+        origins = {
+            "repeats": "the repeats",
+            "neighbours": "neighbouring planes",
+            "residual": "what the general model removes",
+        }
         origin = origins.get(detector.source, f"the images, along their {detector.source}")
         found = f"from {origin}: {noise}, at a lowest level of {norm.offset:.4g}. No offset will be removed"
     return [f"Detector: {found}. Device: {data.darks.all.device}.", *detector.notes]
