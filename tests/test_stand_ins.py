@@ -15,6 +15,8 @@ from structnoise_infer.stats.repeats import noise_from_repeats
 from structnoise_infer.synthetic import scmos_noise, tissue
 from structnoise_train.detector import survey, survey_images, survey_lines, survey_repeats
 from structnoise_train.detector.gain import find_photons
+from structnoise_train.detector.residuals import noise_from_residuals
+from structnoise_train.detector.tiles import squares
 
 SHAPE = (16, 128, 128)
 CELLS = np.stack([tissue(np.random.default_rng(seed), SHAPE[1:]) for seed in range(SHAPE[0])])
@@ -117,6 +119,13 @@ def test_images_alone_give_noise_of_the_right_strength(rng, make, source):
     found = survey_images(planes(CELLS[:6] + noise))
     assert found.detector.source == source
     assert np.nanstd(found.darks) == pytest.approx(noise.std(), rel=0.12)
+
+
+def test_residuals_hold_the_slow_noise_that_the_specimen_hides(rng):
+    noise = (gaussian_filter(5 * white(rng), (0, 1, 5)) + white(rng))[:8]
+    darks = np.nan_to_num(noise_from_residuals(list(planes(2 * CELLS[:8] + noise)), "auto").noise)
+    found, true = (np.mean(squares(one, 32).mean((1, 2)) ** 2) for one in (darks, noise))
+    assert 0.6 < found / true < 2
 
 
 def panning(step):
