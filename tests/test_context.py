@@ -90,6 +90,14 @@ def test_the_file_shows_that_its_neighbours_do_not_help(general, case):
     assert_array_equal(merged.mean, alone.mean)
 
 
+def test_neighbours_are_used_where_structure_changes_steadily_as_through_a_volume(general):
+    first, second = pictures(2) - 3
+    truth = np.cos(0.5 * TIME) * first + np.sin(0.5 * TIME) * second
+    alone, merged = both(general, truth + 0.5 * grain(), "ZYX")
+    assert merged.context_axes == ("Z",)
+    assert errors(merged, truth).mean() < 0.9 * errors(alone, truth).mean()
+
+
 @pytest.mark.parametrize(("radius", "height", "least"), [(100, 0.12, 0.9), (10, 0.5, 0.7)])
 def test_a_change_that_only_the_sum_of_a_region_shows_is_kept(general, radius, height, least):
     inside, truth = np.hypot(*np.mgrid[:SIDE, :SIDE] - SIDE / 2) < radius, still()

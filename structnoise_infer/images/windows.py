@@ -86,7 +86,7 @@ def stack_axes(image: Image) -> list[int]:
     return [n for n, axis in enumerate(image.axes[:-2]) if axis != "C" and image.shape[n] > 1]
 
 
-def next_plane(image: Image, index: tuple[int, ...], axis: int) -> tuple[int, ...]:
-    """The plane after `index` along `axis`, or at the stack's end the one before."""
-    step = 1 if index[axis] + 1 < image.shape[axis] else -1
+def next_plane(image: Image, index: tuple[int, ...], axis: int, step: int = 1) -> tuple[int, ...]:
+    """The plane one `step` on along `axis`, or at the stack's end the one on the other side."""
+    step = step if 0 <= index[axis] + step < image.shape[axis] else -step
     return (*index[:axis], index[axis] + step, *index[axis + 1 :])

@@ -18,8 +18,9 @@ from structnoise_infer.settings import DEFAULT_CONTEXT, Settings
 from structnoise_infer.tiling import Box, Tile, whole
 
 _SIDE, _PIXELS, _MOST_WINDOWS, _SEARCHED = 96, 4 * 96**2, 12, 6
-# One neighbour must take the variance down to this share. Unrelated planes leave about 0.98, still ones 0.7.
-_HELPS = 0.93
+# The two nearest planes must take the variance down to the first share. The merger understates its gain on
+# a trained model, so the second is enough where the planes are `_ALIKE`. Unrelated planes leave about 1.
+_HELPS, _MAY_HELP, _ALIKE = 0.9, 0.99, 0.3
 # Where more of the noise repeats, as from a camera that averages over time, neighbours tell nothing new.
 _REPEATS = 0.6
 # Unrelated planes give nearly 1, even where a variance that is too large makes them seem to agree.
@@ -39,7 +40,8 @@ class _Pairs(NamedTuple):
 
     @property
     def help(self) -> bool:
-        return self.left < _HELPS and self.repeats < _REPEATS and self.unlike < _UNLIKE
+        most = _MAY_HELP if self.unlike < _ALIKE else _HELPS
+        return self.left < most and self.repeats < _REPEATS and self.unlike < _UNLIKE
 
 
 def wanted_planes(model: Model, settings: Settings) -> int:
@@ -68,8 +70,11 @@ def find_context(model: Model, image: Image, channel: int, settings: Settings, m
         return None
     left: dict[int, float] = {}
     for axis in axes:
-        following = list(map(denoised, [(next_plane(image, index, axis), box) for index, box in tried]))
-        found = _compare(model, own, following, noise_of(own + following))
+        earlier, later = ([(next_plane(image, at, axis, step), box) for at, box in tried] for step in (-1, 1))
+        following = list(map(denoised, later))
+        # Steady change cancels between the two sides, so in a volume one side alone shows little.
+        preceding = [None if a == b else denoised(a) for a, b in zip(earlier, later, strict=True)]
+        found = _compare(model, own, preceding, following, noise_of(own + following))
         if found.help:
             left[axis] = found.left
     if not left:
@@ -102,13 +107,16 @@ def _denoised(model: Model, image: Image, settings: Settings, place: tuple[tuple
     return with_residual(model, piece, window.values, pattern, box)
 
 
-def _compare(model: Model, own: list[Float32], following: list[Float32], noise: Noise) -> _Pairs:
+def _compare(
+    model: Model, own: list[Float32], preceding: list[Float32 | None], following: list[Float32], noise: Noise
+) -> _Pairs:
     scale, found = model.manifest.normalisation.scale, []
-    for pair in zip(own, following, strict=True):
+    for before, *pair in zip(preceding, own, following, strict=True):
         first, second = (merger_input(one, scale, noise) for one in pair)
         present = (first[1] > 0) & (second[1] > 0)
         if first[2, present].any() and second[2, present].any():
-            merged = merge(model.graph_from(FILE), first, [(None, second)], whole(first.shape), noise)
+            sides = None if before is None else merger_input(before, scale, noise), second
+            merged = merge(model.graph_from(FILE), first, [sides], whole(first.shape), noise)
             means, _, residuals = np.array([first[:, present], second[:, present]], float).swapaxes(0, 1)
             repeats = residuals[0] @ residuals[1] / np.linalg.norm(residuals, axis=1).prod()
             unlike = np.var(means[0] - means[1]) / (means.var(1).sum() + _FAINT * residuals.var())
