@@ -164,8 +164,8 @@ def _told(c: Canvas, ground: Array, truth: Array, sd: float) -> tuple[Array, Arr
         curtains = noises.curtains(c, ground) * c.between(0.05, 2.5) * max(1, sd)
         shadows = truth * np.expm1((curtains / (float(truth.mean()) + 1)).clip(-3, 1.5))
         found += shadows if c.chance(0.5) else curtains
-    if c.chance(0.33):
-        size, (fast, rest) = c.between(0.2, 8), noises.drift(c)
+    if c.chance(0.4):
+        size, (fast, rest) = c.between(0.2, 25), noises.drift(c)
         slope = c.chance(0.5) * c.sign() * c.between(0.05, 2)
         found, slow = found * c.chance(0.5) + size * fast, slow + size * (rest + slope * c.x)
     return found, slow

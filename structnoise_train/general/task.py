@@ -60,7 +60,7 @@ class Judged:
         loss = loss + 0.12 * (coarse[0] + 0.3 * coarse[1] + 1e-4).log()
         # What cannot be known of a stripe's level must not hide the loss of detail along it.
         along = self.error - _column_mean(self.error, self.mask)
-        loss = loss + 0.2 * (self._mean(along.square()) + _ERROR_FLOOR).log()
+        loss = loss + 0.2 * (self._mean(along.square()) + _ERROR_FLOOR / 5).log()
         squared, misplaced = self.error.detach().square(), self.noise.structured - self.batch.planes[:, 3:]
         loss = loss + 0.07 * (self._mean(misplaced.square() + 0.3 * squared) + 1e-3).log()
         return (loss + 0.08 * self._variance_loss(squared)).mean()
