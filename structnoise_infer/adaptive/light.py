@@ -50,7 +50,10 @@ def structure_in(removed: Float32, kept: Float32, darks: Float32 | None) -> Stru
 
 
 def _modulates(removed: Float32, least: float) -> bool:
-    """Whether the rest of the noise is stronger where the structured part is high, as shot noise is."""
+    """Whether the rest of the noise rises and falls with the structured part, as shot noise does with light.
+
+    The sign does not matter: where the model has strengthened a wave of light, it removed the opposite one.
+    """
     shape = removed.shape[1:]
     spectra = np.fft.rfft2(hann(shape) * np.nan_to_num(removed))
     power = np.square(np.abs(spectra)).mean(0)
@@ -58,4 +61,4 @@ def _modulates(removed: Float32, least: float) -> bool:
     structured, size = np.fft.irfft2(spectra * loud, shape), np.abs(np.fft.irfft2(spectra * ~loud, shape))
     products = size * structured
     needed = least * np.sqrt(size.sum() * (products * structured).sum())
-    return bool(products.sum() > max(needed, _SIGNIFICANT * np.linalg.norm(products)))
+    return bool(abs(products.sum()) > max(needed, _SIGNIFICANT * np.linalg.norm(products)))
