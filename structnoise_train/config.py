@@ -18,7 +18,8 @@ class Schedule(Struct, frozen=True):
     With `decay` "budget" the rate warms up and then falls to zero as the time runs out. "epoch" takes
     1% off every epoch, and "plateau" halves it after 10 epochs without progress. Training stops after
     `max_steps`, or after `patience` validations without progress; 0 sets no such limit. Until `settle_steps`,
-    later weights replace earlier ones whatever their validation loss. Muon's rate is `muon_factor` × `rate`.
+    later weights replace earlier ones whatever their validation loss. Muon's rate is `muon_factor` × `rate`,
+    and so is Adam's for the `quick` parts of a network. `cuda_factor` multiplies the others on a GPU.
     """
 
     optimiser: Literal["adam", "adamax", "muon"]
@@ -32,6 +33,8 @@ class Schedule(Struct, frozen=True):
     cuda_batch: int = 0
     settle_steps: int = 0
     muon_factor: float = 4.0
+    cuda_factor: float = 1.0
+    quick: tuple[str, ...] = ()
 
     def crops(self, side: int, device: str) -> int:
         """How many crops of this side make a batch. A GPU takes `cuda_batch`, if set, in the same time."""

@@ -1,5 +1,6 @@
 """An endless stream of batches. Each file is surveyed whole, as in inference, and trained on in crops."""
 
+from collections import deque
 from collections.abc import Iterator
 from itertools import cycle, product
 from typing import NamedTuple
@@ -24,6 +25,7 @@ CROPS = (
 # Reading a file's spectra takes as long as encoding this many pixels.
 _READING_PIXELS = 4500
 _FILE_PIXELS, _CROPS_A_FILE, _SHUFFLED_BATCHES = 2**18, 4, 5
+_REHEARSED_BATCHES = 40
 
 
 class Batch(NamedTuple):
@@ -37,6 +39,9 @@ class Batch(NamedTuple):
     brightness_gain: Tensor
     true_shares: Tensor
     base: Tensor
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(*(part.to(device, non_blocking=True) for part in self))
 
 
 class Batches(IterableDataset[Batch]):
@@ -58,6 +63,17 @@ class Batches(IterableDataset[Batch]):
             while len(pool) < count + min(_SHUFFLED_BATCHES * count, 32):
                 pool += draw_crops(rng, shape, self.pictures)
             yield collate([pool.pop(rng.integers(len(pool))) for _ in range(count)])
+
+
+def rehearsed(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Each batch comes again later, in reverse order and turned by 180°, which leaves its spectra alone."""
+    recent: deque[Batch] = deque(maxlen=_REHEARSED_BATCHES)
+    for batch in batches:
+        recent.append(batch)
+        yield batch
+        if len(recent) == recent.maxlen:
+            planes, *others = (part.flip(0) for part in recent[0])
+            yield Batch(planes.flip(2, 3), *others)
 
 
 def collate(crops: list[list[Float32]]) -> Batch:

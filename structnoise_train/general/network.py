@@ -121,12 +121,6 @@ class General(nn.Module):
         self.reader, self.encoder = Reader(), Encoder()
         self.decoder = Decoder(LadderConfig(encoder=_SECOND, decoder=(0, 16, 16), latents=(0, 8, 8)))
 
-    def keep_estimate(self) -> None:
-        """From now on, only the parts that describe the estimate's error learn."""
-        self.requires_grad_(False)
-        for part in (self.encoder.variance_head, self.reader.field, self.decoder):
-            part.requires_grad_(True)
-
     def sample(self, features: Sequence[Tensor]) -> Tensor:
         normals = draw_normals(features, self.decoder.latents)
         with precision(features[0]):

@@ -1,5 +1,6 @@
 """The networks that read a file's spectra, once for each file."""
 
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -15,7 +16,7 @@ FILTERS = 4
 """The last of them passes the noise that stands above the white floor. The others are free."""
 _MARGIN, _WIDTH, _TYPICAL_LOG_VARIANCE = 8, 32, -3
 # Among the survey's features: the median window against the mean, and the darks.
-_EVIDENCE = [2, FEATURES - 2, FEATURES - 1]
+_EVIDENCE = slice(2, 3), slice(FEATURES - 2, FEATURES)
 
 
 class Reading(NamedTuple):
@@ -121,8 +122,8 @@ class Reader(nn.Module):
             2 * loud,
             (noise - signal).sigmoid(),
         ]
-        ones = torch.ones_like(power)
-        known = torch.cat([amount.log() / 2, self.places * ones, *judged, split[:, _EVIDENCE]], 1)
+        ones, evidence = torch.ones_like(power), (split[:, part] for part in _EVIDENCE)
+        known = torch.cat([amount.log() / 2, self.places * ones, *judged, *evidence], 1)
         told = split[:, FEATURES:, 0, 0]
         state = self._read(_centred(power), _centred(known), told)
         logits = _centred(self.out(state)).float()
@@ -163,9 +164,14 @@ def _centred(spectra: Tensor) -> Tensor:
     return spectra.roll(GRID // 2, 2)
 
 
+@cache
+def _frequency_weights(device: torch.device) -> Tensor:
+    return torch.tensor(1 / (RADIUS + 0.05), dtype=torch.float32, device=device)
+
+
 def reading_loss(log_shares: Tensor, true_shares: Tensor, base: Tensor) -> Tensor:
     """Whittle's likelihood of both true periodograms, plus the log error of the Wiener filter."""
-    weights = torch.from_numpy(1 / (RADIUS + 0.05)).to(base)
+    weights = _frequency_weights(base.device)
     # Power under a thousandth of the total moves no filter, and cannot be read.
     ratio = (true_shares + 1e-3) / (log_shares.exp() + 1e-3)
     whittle = ((30 * (ratio / 30).log1p() - ratio.log()) * weights).mean() / weights.mean()

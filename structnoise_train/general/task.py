@@ -1,8 +1,8 @@
-"""The general model's loss. All its parts learn together, on files that never repeat."""
+"""The general model's loss. All its parts learn together, on an endless stream of made-up files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -12,11 +12,12 @@ from torch.utils.data import DataLoader
 
 from structnoise_infer.cores import usable_cores
 from structnoise_train.config import Schedule
-from structnoise_train.general.batches import Batch, Batches, collate, draw_crops
+from structnoise_train.general.batches import Batch, Batches, collate, draw_crops, rehearsed
 from structnoise_train.general.network import General, Noise
 from structnoise_train.general.reader import Reading, reading_loss
 from structnoise_train.general.sources import Pictures
 from structnoise_train.loop import ranks
+from structnoise_train.loop.recording import Figures, Recorder
 from structnoise_train.networks.crps import region_crps
 from structnoise_train.networks.ladder import precision
 
@@ -86,51 +87,31 @@ class GeneralTask:
         torch.manual_seed(seed)
         self.network = General().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._batches: Iterator[Batch] | None = None
+        self._recorder = Recorder(self.network) if device.type == "cuda" else None
 
     def renew(self, averaged: General, step: int, rng: np.random.Generator) -> None:
         if self._batches is None:
-            # A GPU needs all other cores to make its files.
-            workers = max(1, usable_cores() // ranks.size() - 1) if self.device.type == "cuda" else 0
+            # A GPU is faster than all other cores can make its files.
+            workers = max(1, usable_cores() // ranks.size() - 1) if self._recorder else 0
             batches = Batches(self.pictures, self.pixels, int(rng.integers(2**63)))
-            self._batches = iter(DataLoader(batches, None, num_workers=workers))
+            loader = DataLoader(batches, None, num_workers=workers, pin_memory=workers > 0, in_order=False)
+            loaded = (one.to(self.device) for one in loader)
+            self._batches = rehearsed(loaded) if workers else loaded
 
     def loss(self, step: int, done: float, rng: np.random.Generator) -> tuple[Tensor, dict[str, Tensor]]:
         assert self._batches is not None
-        first, second, reading = self.judge(self.network, next(self._batches))
-        taught = _taught(second.batch)
-        truths = second.batch.true_shares[:taught], second.batch.base[:taught]
-        figures = {
-            "denoising": second.loss() + _FIRST_PASS_WEIGHT * first.loss(),
-            # Small weights slow neither the splitter nor the decoder, but keep them from the gradient's clip.
-            "reading": 0.05 * reading_loss(reading.log_shares[:taught], *truths),
-        }
-        if step % _SAMPLING_EVERY == 0:
-            figures["sampling"] = 0.1 * _sampling_loss(self.network, second, reading, rng)
-        share = second.share.detach()
-        shown = {"gain_db": -10 * share.log10().mean(), "first_gain_db": -10 * first.share.log10().mean()}
-        return torch.stack(list(figures.values())).sum(), figures | shown | {
-            "harmed": (share > 1).float().mean()
-        }
+        batch, sampled = next(self._batches), step % _SAMPLING_EVERY == 0
+        loss = partial(_loss, sampled)
+        if self._recorder:
+            return self._recorder((sampled, batch.planes.shape), loss, batch)
+        return loss(self.network, batch)
 
     def validate(self, averaged: General) -> float:
         return float(torch.cat([one.share for one in self.trials(averaged)]).log().mean() / 2)
 
     def trials(self, network: General) -> Iterator[Judged]:
         """The network's opinion of the same few files."""
-        return (self.judge(network, batch)[1] for batch in self._held_out)
-
-    def judge(self, network: General, batch: Batch) -> tuple[Judged, Judged, Reading]:
-        """Both passes, and the reading."""
-        batch = Batch(*(part.to(self.device) for part in batch))
-        with precision(batch.features):
-            reading = network.reader(batch.features[: (taught := _taught(batch))])
-            if len(batch.features) > taught:
-                with torch.no_grad():
-                    rest = network.reader(batch.features[taught:])
-                reading = Reading(*map(torch.cat, zip(reading, rest, strict=True)))
-        image, mask = batch.planes[:, :1].contiguous(), batch.planes[:, 1:2].contiguous()
-        first, second = network.encoder(image, mask, reading.kernels, reading.digest, batch.brightness_gain)
-        return Judged(first, batch), Judged(second, batch), reading
+        return (judge(network, batch.to(self.device))[1] for batch in self._held_out)
 
     @cached_property
     def _held_out(self) -> list[Batch]:
@@ -141,16 +122,49 @@ class GeneralTask:
         return [collate(crops[start : start + 8]) for start in range(0, len(crops), 8)]
 
 
+def judge(network: General, batch: Batch) -> tuple[Judged, Judged, Reading]:
+    """Both passes, and the reading."""
+    with precision(batch.features):
+        reading = network.reader(batch.features[: (taught := _taught(batch))])
+        if len(batch.features) > taught:
+            with torch.no_grad():
+                rest = network.reader(batch.features[taught:])
+            reading = Reading(*map(torch.cat, zip(reading, rest, strict=True)))
+    image, mask = batch.planes[:, :1].contiguous(), batch.planes[:, 1:2].contiguous()
+    first, second = network.encoder(image, mask, reading.kernels, reading.digest, batch.brightness_gain)
+    return Judged(first, batch), Judged(second, batch), reading
+
+
+def _loss(sampled: bool, network: General, parts: Sequence[Tensor]) -> tuple[Tensor, Figures]:
+    first, second, reading = judge(network, batch := Batch(*parts))
+    taught = _taught(batch)
+    truths = batch.true_shares[:taught], batch.base[:taught]
+    figures = {
+        "denoising": second.loss() + _FIRST_PASS_WEIGHT * first.loss(),
+        # Small weights slow neither the splitter nor the decoder, but keep them from the gradient's clip.
+        "reading": 0.05 * reading_loss(reading.log_shares[:taught], *truths),
+    }
+    if sampled:
+        figures["sampling"] = 0.1 * _sampling_loss(network, second, reading)
+    share = second.share.detach()
+    shown = {
+        "gain_db": -10 * share.log10().mean(),
+        "first_gain_db": -10 * first.share.log10().mean(),
+        "harmed": (share > 1).float().mean(),
+    }
+    return torch.stack(list(figures.values())).sum(), figures | shown
+
+
 def _taught(batch: Batch) -> int:
     """The reader is small, but costs half as much as a crop. It learns from so many in each batch."""
-    return 2 + len(batch.features) // 8
+    return 2 + len(batch.features) // 4
 
 
 def _column_mean(values: Tensor, mask: Tensor) -> Tensor:
     return (values * mask).sum(2, True) / mask.sum(2, True).clamp(min=1)
 
 
-def _sampling_loss(network: General, judged: Judged, reading: Reading, rng: np.random.Generator) -> Tensor:
+def _sampling_loss(network: General, judged: Judged, reading: Reading) -> Tensor:
     """It trains the decoder and the error field, and leaves the estimate alone."""
     variance, error, mask, *features = (
         one.detach()
@@ -159,9 +173,12 @@ def _sampling_loss(network: General, judged: Judged, reading: Reading, rng: np.r
     pair = torch.cat(network.sample([one.repeat(2, 1, 1, 1) for one in features]).chunk(2), 1)
     # As in inference, the variance gives the draws their size. The decoder's own is only kept near 1.
     spread = F.interpolate(F.avg_pool2d(pair.diff(dim=1).square() / 2, 16), scale_factor=16)
-    planes = -error, variance, mask, pair * (variance / (spread + 1e-6)).sqrt()
+    planes = [-error, variance, mask, pair * (variance / (spread + 1e-6)).sqrt()]
     # Regions must not keep to the decoder's grid.
-    top, left = rng.integers(4, size=2)
+    for axis in (2, 3):
+        kept = torch.arange(error.shape[axis] - 3, device=error.device)
+        kept = kept + torch.randint(4, (), device=error.device)
+        planes = [one.index_select(axis, kept) for one in planes]
     field = network.reader.field(judged.batch.features, reading.log_shares, reading.digest)
-    error, variance, mask, pair = (one[..., top:, left:] for one in planes)
+    error, variance, mask, pair = planes
     return region_crps(error, variance, mask, pair, field) + 0.03 * (spread + 1e-6).log().square().mean()

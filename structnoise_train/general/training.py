@@ -27,10 +27,19 @@ from structnoise_train.loop.trainer import Record, Trainer
 from structnoise_train.options import Observer
 
 # The heads' outputs must be exact to a few hundredths of the unit, and Adam's steps on them add up.
-# No file is seen twice, so nothing overfits and the last weights are always kept.
-SCHEDULE = Schedule("muon", 6e-5, batch=60, cuda_batch=240, clip=4, settle_steps=10**12, muon_factor=15)
+# Files never run out, so nothing overfits and the last weights are always kept.
+SCHEDULE = Schedule(
+    "muon",
+    6e-5,
+    batch=60,
+    cuda_batch=384,
+    cuda_factor=2,
+    clip=4,
+    settle_steps=10**12,
+    muon_factor=15,
+    quick=("decoder.", "reader.field.", "encoder.variance_head."),
+)
 _FINISH_SECONDS, _DRAWS = 90, 12
-_MAIN_SHARE, _ERROR_RATE = 0.9, 1e-3
 
 
 def train_general(
@@ -67,16 +76,10 @@ def train_general(
         # A run that continues must not meet the files of the runs before it again.
         steps = earlier.manifest.training.steps if earlier else 0
         trainer = Trainer(task, schedule, folder.path / f"general-{steps}.pt", seed + steps)
-        clock.run(trainer, "general model", lambda left: _MAIN_SHARE * max(left - _FINISH_SECONDS, left / 2))
-        # Weights that still move err more than their average does, so the error bars are fitted to that last.
-        task.network.load_state_dict(trainer.result().state_dict())
-        task.network.keep_estimate()
-        tuning = replace(schedule, optimiser="adam", rate=_ERROR_RATE)
-        last = Trainer(task, tuning, folder.path / f"errors-{steps}.pt", seed + steps)
-        clock.run_last(last, "error bars", _FINISH_SECONDS)
-        folder.write_log({"general": trainer.record, "errors": last.record})
+        clock.run_last(trainer, "general model", _FINISH_SECONDS)
+        folder.write_log({"general": trainer.record})
         training = describe_training(task, trainer.record, seed, earlier)
-        return ranks.led(lambda: freeze_general(task, last.result(), training, credit, out))
+        return ranks.led(lambda: freeze_general(task, trainer.result(), training, credit, out))
 
 
 def load_weights(network: General, model: Bundle) -> None:

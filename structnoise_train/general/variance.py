@@ -1,4 +1,4 @@
-"""The last word on the variance. It is small, so that it can be fitted to the finished network's errors."""
+"""The last word on the variance. It is small, so that it can learn fast and follow the network's errors."""
 
 import torch
 import torch.nn.functional as F

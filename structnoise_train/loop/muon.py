@@ -20,20 +20,28 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         for group in self.param_groups:
+            kernels = [kernel for kernel in group["params"] if kernel.grad is not None]
+            if not kernels:
+                continue
+            for kernel in kernels:
+                if not self.state[kernel]:
+                    self.state[kernel]["momentum"] = torch.zeros_like(kernel)
+            gradients, momenta = (
+                [one.grad for one in kernels],
+                [self.state[one]["momentum"] for one in kernels],
+            )
+            torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+            torch._foreach_mul_(kernels, 1 - group["lr"] * group["weight_decay"])
             # Kernels of one shape are orthogonalised together, in a few batched products.
             alike: dict[torch.Size, list[tuple[Tensor, Tensor]]] = {}
-            for kernel in group["params"]:
-                if kernel.grad is not None:
-                    state = self.state[kernel]
-                    if not state:
-                        state["momentum"] = torch.zeros_like(kernel)
-                    ahead = kernel.grad.lerp(state["momentum"].lerp_(kernel.grad, 1 - _MOMENTUM), _MOMENTUM)
-                    alike.setdefault(kernel.shape, []).append((kernel, ahead.permute(0, 2, 3, 1).flatten(1)))
+            for pair in zip(kernels, torch._foreach_lerp(gradients, momenta, _MOMENTUM), strict=True):
+                alike.setdefault(pair[0].shape, []).append(pair)
             for (outputs, inputs, *taps), pairs in alike.items():
-                updates = _orthogonalise(torch.stack([ahead for _, ahead in pairs]))
-                for (kernel, _), update in zip(pairs, updates, strict=True):
-                    kernel.mul_(1 - group["lr"] * group["weight_decay"])
-                    kernel.sub_(update.view(outputs, *taps, inputs).permute(0, 3, 1, 2), alpha=group["lr"])
+                updates = _orthogonalise(
+                    torch.stack([ahead.permute(0, 2, 3, 1) for _, ahead in pairs]).flatten(2)
+                )
+                updates = updates.view(-1, outputs, *taps, inputs).permute(0, 1, 4, 2, 3)
+                torch._foreach_sub_([kernel for kernel, _ in pairs], updates.unbind(), alpha=group["lr"])
 
 
 def _orthogonalise(matrices: Tensor) -> Tensor:

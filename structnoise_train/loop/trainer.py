@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -252,11 +253,18 @@ def _optimisers(network: nn.Module, schedule: Schedule) -> list[torch.optim.Opti
     if schedule.optimiser == "adamax":
         return [torch.optim.Adamax(network.parameters(), schedule.rate)]
     inner: list[Tensor] = []
+    quick: list[Tensor] = []
     rest: list[Tensor] = []
     for name, parameter in network.named_parameters():
         # Muon suits the kernels between hidden layers, and not those that face the image or the latents.
         hidden = parameter.dim() == 4 and not ("stem" in name or "out." in name)
         hidden = hidden and (parameter.shape[-1] > 1 or name.endswith(("first.weight", "second.weight")))
-        (inner if hidden and schedule.optimiser == "muon" else rest).append(parameter)
-    adam = torch.optim.Adam(rest, schedule.rate, betas=(0.9, 0.99), fused=True)
-    return [adam, Muon(inner, schedule.muon_factor * schedule.rate, _WEIGHT_DECAY)] if inner else [adam]
+        others = quick if name.startswith(schedule.quick) else rest
+        (inner if hidden and schedule.optimiser == "muon" else others).append(parameter)
+    rate = schedule.rate * (schedule.cuda_factor if rest[0].is_cuda else 1)
+    adam = partial(torch.optim.Adam, betas=(0.9, 0.99), fused=True)
+    return [
+        adam(rest, rate),
+        *([Muon(inner, schedule.muon_factor * rate, _WEIGHT_DECAY)] if inner else []),
+        *([adam(quick, schedule.muon_factor * schedule.rate)] if quick else []),
+    ]

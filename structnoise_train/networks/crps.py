@@ -40,7 +40,7 @@ def region_crps(
         source = max((one for one in pooled if not (region[0] % one[0] or region[1] % one[1])), key=math.prod)
         pooled[region] = F.avg_pool2d(pooled[source], (region[0] // source[0], region[1] // source[1]))
         gaps, local, amplitude, scale, actual, present = pooled[region].split_with_sizes([3, *[1] * 5], 1)
-        down, across = (_gains(side).to(powers) for side in region)
+        down, across = (_gains(side, powers.device) for side in region)
         spread = amplitude * (powers @ across @ down).sqrt().view(-1, 1, 1, 1) + 1e-6
         score = _mean_absolute(gaps[:, :2], spread).mean(1, True)
         score = score - _mean_absolute(gaps[:, 2:], math.sqrt(2) * spread) / 2
@@ -81,8 +81,8 @@ def fit_field(error: Tensor, variance: Tensor, mask: Tensor, pair: Tensor) -> Er
 
 
 @cache
-def _gains(length: int) -> Tensor:
-    return torch.from_numpy(box_gains(length))
+def _gains(length: int, device: torch.device) -> Tensor:
+    return torch.tensor(box_gains(length), dtype=torch.float32, device=device)
 
 
 def _mean_absolute(mean: Tensor, sd: Tensor) -> Tensor:
