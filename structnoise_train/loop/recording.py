@@ -55,7 +55,8 @@ class Recorder(Generic[Network]):
         def replay(inputs: Sequence[Tensor]) -> tuple[Tensor, Figures]:
             torch._foreach_copy_(held, list(inputs))
             graph.replay()
-            return _Known.apply(total, found, *weights), {name: one.clone() for name, one in figures.items()}
+            known = _Known.apply(total, found, *weights)  # type: ignore[no-untyped-call]
+            return known, {name: one.clone() for name, one in figures.items()}
 
         return replay
 
