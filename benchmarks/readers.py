@@ -60,14 +60,6 @@ def write_hdf5(compression: str | None, path: Path, stack: Array) -> None:
         file.create_dataset("exchange/data", data=stack, chunks=chunks, compression=compression)
 
 
-def write_czi(path: Path, stack: Array) -> None:
-    from pylibCZIrw import czi
-
-    with czi.create_czi(str(path)) as file:
-        for number, plane in enumerate(stack):
-            file.write(plane, plane={"Z": number})
-
-
 def write_dicom(path: Path, plane: Array, depth: int) -> None:
     dataset = pydicom.Dataset()
     dataset.SOPClassUID, dataset.SeriesInstanceUID = pydicom.uid.CTImageStorage, "1.2.3"
@@ -90,7 +82,6 @@ STACKS: dict[str, Saver] = {
     "zlib TIFF": tiff("zlib"),
     "TIFF slices": slices(lambda path, plane, _: tifffile.imwrite(path, plane)),
     "MRC": one_file(".mrc", mrcfile.write),
-    "CZI": one_file(".czi", write_czi),
     "DICOM series": slices(write_dicom),
     "HDF5": one_file(".h5", partial(write_hdf5, None)),
     "gzip HDF5": one_file(".h5", partial(write_hdf5, "gzip")),

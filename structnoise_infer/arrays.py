@@ -1,9 +1,9 @@
 """Array types that both packages share."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Float32: TypeAlias = NDArray[np.float32]
+type Array = NDArray[Any]
+type Float32 = NDArray[np.float32]

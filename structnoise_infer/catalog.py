@@ -6,7 +6,6 @@ import re
 import zipfile
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeAlias
 
 from structnoise_infer.cores import nvidia_cards
 from structnoise_infer.engine.example import replay_example
@@ -22,7 +21,7 @@ LOG.addHandler(logging.NullHandler())
 # In noise sd: what a tile's size may move a result by.
 _LOW_PRECISION_TOLERANCE = 0.003
 
-ModelName: TypeAlias = str | os.PathLike[str] | None
+type ModelName = str | os.PathLike[str] | None
 """A name, a folder or a zip; None is the default model. A path object is never taken for a name."""
 
 # Safe as a folder on every system: no device name of Windows, and nothing that looks half-written.
@@ -140,7 +139,7 @@ def _locate_default() -> Path:
             raise ModelError(f"STRUCTNOISE_MODEL names {error}") from error
     try:
         chosen = os.fsdecode(default_file().read_bytes()).rstrip("\r\n")
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         chosen = BUILT_IN_DEFAULT
     except (OSError, UnicodeError) as error:
         raise ModelError(f"{default_file()}: the default model's name cannot be read ({error}).") from error
@@ -170,7 +169,7 @@ def _holds_model(path: Path) -> bool:
 def _models_in(folder: Path) -> dict[str, Path]:
     try:
         return {path.name: path for path in folder.iterdir() if is_safe_name(path.name) and path.is_dir()}
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return {}
     except OSError as error:
         raise ModelError(f"{folder}: the folder of models cannot be read: {error.strerror}.") from error

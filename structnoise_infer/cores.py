@@ -18,6 +18,6 @@ def nvidia_cards() -> list[str]:
         found = subprocess.run(
             query, capture_output=True, text=True, errors="replace", timeout=20, check=True
         )
-    except (OSError, subprocess.SubprocessError):
+    except OSError, subprocess.SubprocessError:
         return []
     return found.stdout.strip().splitlines()

@@ -21,7 +21,7 @@ class FileKind:
     is_own: Callable[[Path], bool]
 
     @classmethod
-    def starting(cls, name: str, pattern: bytes) -> "FileKind":
+    def starting(cls, name: str, pattern: bytes) -> FileKind:
         """The files whose first bytes match a regular expression."""
 
         def is_own(path: Path) -> bool:

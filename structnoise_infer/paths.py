@@ -1,9 +1,8 @@
 """Paths as callers give them, and as records can hold them."""
 
 import os
-from typing import TypeAlias
 
-PathLike: TypeAlias = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 
 def printable(text: str) -> str:

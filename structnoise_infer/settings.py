@@ -1,7 +1,7 @@
 """What a user chooses about a result."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, get_args
 
 from structnoise_infer.errors import UsageError
 
@@ -10,8 +10,8 @@ MAX_SAVED = 1_000
 DEFAULT_CONTEXT, MAX_CONTEXT = 4, 6
 MIN_TILE, MAX_TILE = 32, 8192
 
-Stripes: TypeAlias = Literal["auto", "rows", "columns", "none"]
-Dtype: TypeAlias = Literal["float32", "input"]
+Stripes = Literal["auto", "rows", "columns", "none"]
+Dtype = Literal["float32", "input"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -49,7 +49,7 @@ class NoiseConfig(Struct, frozen=True):
     channels: int = 16
     components: int = 3
 
-    def suited_to(self, source: NoiseSource) -> "NoiseConfig":
+    def suited_to(self, source: NoiseSource) -> NoiseConfig:
         """Noise that was found along lines says nothing of their neighbours, so the model must not look."""
         if source in ("rows", "columns") and self.kind in ("autoregressive", "gated"):
             return replace(self, kind=source)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import zarr
@@ -15,7 +15,7 @@ from structnoise_infer.errors import InputError
 from structnoise_infer.images import Image, open_images
 from structnoise_train.regions import LEAST_SAMPLES, Region, score_regions
 
-_Stored: TypeAlias = "zarr.Array[Any]"
+type _Stored = zarr.Array[Any]
 
 _SSIM_WINDOW = 7
 _Z90 = 1.645
@@ -92,7 +92,7 @@ def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return (*(length for length in shape[:-2] if length > 1), *shape[-2:])
 
 
-def _open_result(path: Path) -> tuple[_Stored, "_Stored | None", list[_Stored]]:
+def _open_result(path: Path) -> tuple[_Stored, _Stored | None, list[_Stored]]:
     try:
         mean = zarr.open_array(path / "0", mode="r")
         variance = zarr.open_array(path / "variance/0", mode="r") if (path / "variance").exists() else None

@@ -1,6 +1,8 @@
-"""CZI files that Zeiss's own library wrote."""
+"""CZI files of ramps, which Zeiss's pylibCZIrw wrote. Stored, as it has no build for Python 3.14."""
 
 import struct
+import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,19 +11,15 @@ from test_images import load, ramp, refusal, whole
 from structnoise_infer.images import open_images
 from structnoise_infer.images.metadata import Channel
 
-czi = pytest.importorskip("pylibCZIrw.czi")
-
 
 @pytest.fixture
-def path(tmp_path):
-    return tmp_path / "a.czi"
+def stored(tmp_path):
+    def extract(name):
+        with tarfile.open(Path(__file__).parent / "fixtures/czi.tar.xz") as archive:
+            archive.extract(f"{name}.czi", tmp_path)
+        return tmp_path / f"{name}.czi"
 
-
-def write_czi(path, planes, compression=None):
-    with czi.create_czi(str(path), exist_ok=True, compression_options=compression) as file:
-        for plane, options in planes:
-            file.write(plane, **options)
-        file.write_metadata(channel_names={0: "a", 1: "b"}, scale_x=1.08e-7, scale_y=1.08e-7, scale_z=5e-7)
+    return extract
 
 
 def append_segment(path, kind, body, pointer=None):
@@ -35,67 +33,51 @@ def append_segment(path, kind, body, pointer=None):
     return offset
 
 
-@pytest.mark.parametrize(
-    "compression", [None, "zstd0:ExplicitLevel=1", "zstd1:ExplicitLevel=1;PreProcess=HiLoByteUnpack"]
-)
-def test_scenes(path, compression):
-    array = ramp(2, 2, 3, 6, 7) * 100
-    planes = [(array[s, c, z], {"scene": s, "plane": {"C": c, "Z": z}}) for s, c, z in np.ndindex(2, 2, 3)]
-    write_czi(path, planes, compression)
+@pytest.mark.parametrize("compression", ["plain", "zstd0", "zstd1"])
+def test_scenes(stored, compression):
+    array, path = ramp(2, 2, 3, 6, 7) * 100, stored(f"scenes-{compression}")
     with open_images(path) as images:
         assert (images[1].axes, images[1].channel_names) == ("CZYX", ("a", "b"))
         assert images[1].scales == {"Z": 0.5, "Y": 0.108, "X": 0.108}
         np.testing.assert_array_equal([whole(image) for image in images], array)
     path.write_bytes(path.read_bytes()[:3000])
     assert "cut short" in refusal(path)
-    write_czi(path, planes[:-1], compression)
+    path = stored(f"unfinished-{compression}")
     assert "declares 6 planes and holds 5" in refusal(path)
     with open_images(path, partial=True) as images:
         np.testing.assert_array_equal(whole(images[1]), array[1, :, :2])
 
 
-def test_a_plane_that_the_writer_split_is_one_image(path):
-    array = np.add.outer(ramp(3200) * 7, ramp(3200))
-    write_czi(path, [(array, {})])
+def test_a_plane_that_the_writer_split_is_one_image(stored):
+    array, path = np.add.outer(ramp(3200) * 7, ramp(3200)), stored("split")
     assert path.read_bytes().count(b"ZISRAWSUBBLOCK") > 1
     np.testing.assert_array_equal(load(path)[1], array)
 
 
-def test_scenes_of_different_depths(path):
+def test_scenes_of_different_depths(stored):
     stacks = [ramp(3, 6, 7), ramp(5, 6, 7) + 9]
-    write_czi(
-        path,
-        [
-            (plane, {"scene": s, "plane": {"Z": z}, "location": (100 * s, 0)})
-            for s, stack in enumerate(stacks)
-            for z, plane in enumerate(stack)
-        ],
-    )
-    with open_images(path) as images:
+    with open_images(stored("depths")) as images:
         for image, stack in zip(images, stacks, strict=True):
             np.testing.assert_array_equal(whole(image), stack)
 
 
-def test_a_shift_between_time_points(path):
-    array = ramp(3, 6, 7)
-    write_czi(path, [(plane, {"plane": {"T": t}, "location": (t, 0)}) for t, plane in enumerate(array)])
-    image, pixels = load(path)
+def test_a_shift_between_time_points(stored):
+    image, pixels = load(stored("shifted"))
     assert image.axes == "TYX"
-    np.testing.assert_array_equal(pixels, array)
+    np.testing.assert_array_equal(pixels, ramp(3, 6, 7))
 
 
-def test_overlapping_tiles_come_one_by_one_with_their_positions(path):
+def test_overlapping_tiles_come_one_by_one_with_their_positions(stored):
     bgr = ramp(2, 6, 7, 3, dtype="uint8")
-    write_czi(path, [(bgr[0], {"location": (10, 20)}), (bgr[1], {"location": (15, 21)})])
-    with open_images(path) as images:
+    # They lie at (10, 20) and (15, 21).
+    with open_images(stored("tiles")) as images:
         np.testing.assert_array_equal([whole(image) for image in images], np.moveaxis(bgr[..., ::-1], 3, 1))
         assert [image.translation for image in images] == [{}, {"Y": 0.108, "X": 0.54}]
 
 
-def test_channels_that_cannot_share_an_array(path):
-    stack = [(plane, {"plane": {"C": 0, "Z": z}}) for z, plane in enumerate(ramp(4, 6, 7))]
-    write_czi(path, [*stack, (ramp(6, 7, dtype="u1"), {"plane": {"C": 1, "Z": 0}})])
-    with open_images(path) as images:
+def test_channels_that_cannot_share_an_array(stored):
+    # A stack of 16 bits, and one plane of 8.
+    with open_images(stored("channels")) as images:
         assert [(one.shape, one.channel_details[0].name) for one in images] == [
             ((4, 6, 7), "a"),
             ((6, 7), "b"),
@@ -105,8 +87,8 @@ def test_channels_that_cannot_share_an_array(path):
 @pytest.mark.parametrize(
     ("stamps", "scales"), [(None, {"T": 2}), ((7, 9.5, 12), {"T": 2.5}), ((7, 9, 30), {})]
 )
-def test_time_steps_colours_and_wavelengths(path, stamps, scales):
-    write_czi(path, [(plane, {"plane": {"T": t}}) for t, plane in enumerate(ramp(3, 6, 7))])
+def test_time_steps_colours_and_wavelengths(stored, stamps, scales):
+    path = stored("movie")
     xml = (
         b'<ImageDocument><Metadata><Information><Image><Dimensions><Channels><Channel Name="DAPI">'
         b"<Color>#FF00A1FF</Color><ExcitationWavelength>353</ExcitationWavelength>"

@@ -47,7 +47,7 @@ class Calibration:
     @classmethod
     def read(
         cls, darks: PathLike | Array, axes: str | None = None, dataset: str | None = None
-    ) -> "Calibration":
+    ) -> Calibration:
         """In a file of named arrays, they are a tomography scan's own darks, or else `dataset`."""
         source = (
             str(Path(darks).absolute()) if isinstance(darks, str | os.PathLike) else "the calibration array"

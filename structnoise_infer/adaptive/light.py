@@ -40,7 +40,7 @@ def structure_in(removed: Float32, kept: Float32, darks: Float32 | None) -> Stru
     # Of a bright line, a sliver may go. That is no reason to keep all structure.
     matters = wave > _LARGE * grain or wave > Periodograms.of(kept).mean[near].sum()
     if not (matters and wave > max(_LEAST_STRUCTURED_SHARE * excess.sum(), _LEAST_SHARE * power.sum())):
-        return Structure(excess.sum() > _HUGE * grain and _modulates(removed, _OTHER_MODULATION), None)
+        return Structure(bool(excess.sum() > _HUGE * grain) and _modulates(removed, _OTHER_MODULATION), None)
     if darks is None:
         is_light = _modulates(removed, _WAVE_MODULATION)
     else:

@@ -26,7 +26,7 @@ class FrameMean:
     steady: float
 
     @classmethod
-    def of(cls, image: Image, indices: Sequence[tuple[int, ...]]) -> "FrameMean | None":
+    def of(cls, image: Image, indices: Sequence[tuple[int, ...]]) -> FrameMean | None:
         shape = image.shape[-2:]
         if np.prod(shape) > _MOST_FRAME_PIXELS:
             return None
@@ -59,7 +59,7 @@ class FrameMean:
         theirs = np.array([window.values for window in scan], np.float64)
         ours = np.array([centred[origin[0] :, origin[1] :][window.box] for window in scan], np.float64)
         ours[np.isnan(theirs)] = np.nan
-        by_column, by_row, by_pixel = map(share_of, differences(theirs), differences(ours))
+        by_column, by_row, by_pixel = map(share_of, differences(theirs), differences(ours), strict=True)
         steady = self.steady if self.count > 1 else by_pixel
         if not (by_column or by_row or by_pixel or steady):
             return None

@@ -64,7 +64,7 @@ def find_stack_pattern(
     first = stacked(chosen).astype(float)
     change = first - [distant(window) for window in chosen]
     first[np.isnan(change)] = np.nan
-    shares = map(share_of, differences(first), differences(first - change))
+    shares = map(share_of, differences(first), differences(first - change), strict=True)
     noise = _white_power(change) / 2
     if not any(np.greater(list(shares), _REPEATED)) or not _has_moved(change, noise):
         return None

@@ -34,7 +34,7 @@ class _Sample:
     saturated: float
 
     @classmethod
-    def of(cls, sample: list[Window], saturation: float | None) -> "_Sample":
+    def of(cls, sample: list[Window], saturation: float | None) -> _Sample:
         windows, shares = [], []
         for raw in stacked(sample):
             full = saturated(raw, saturation)
@@ -47,7 +47,7 @@ class _Sample:
 def adapt_wiener(model: Model, image: Image, channel: int, calibration: Darks | None) -> Adaptation:
     scan = _Sample.of(read_sample(image, channel), image.saturation)
     darks = _Sample.of(calibration.windows, calibration.saturation) if calibration else None
-    if calibration and darks and np.isfinite(darks.windows).sum() < MIN_PIXELS:
+    if calibration and darks and sum(np.isfinite(one).sum() for one in darks.windows) < MIN_PIXELS:
         raise calibration.unusable()
     offset = float(np.nanmean(darks.windows, dtype=np.float64)) if darks else 0.0
     if not scan.windows:

@@ -22,7 +22,7 @@ class Blocks:
     pixels: Array
 
     @classmethod
-    def of(cls, windows: Sequence[Window], maps: Sequence[Array]) -> "Blocks":
+    def of(cls, windows: Sequence[Window], maps: Sequence[Array]) -> Blocks:
         """Average each window's (statistics, H, W) maps over blocks. Mostly missing blocks are dropped."""
         parts = []
         for window, planes in zip(windows, maps, strict=True):
@@ -36,7 +36,7 @@ class Blocks:
             parts.append((sums[kept] / counts[kept], frames, corners[kept], counts.max(axis=1)[kept]))
         return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
-    def select(self, kept: Array) -> "Blocks":
+    def select(self, kept: Array) -> Blocks:
         return Blocks(self.values[kept], self.frames[kept], self.corners[kept], self.pixels[kept])
 
     @property

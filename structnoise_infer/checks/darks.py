@@ -35,7 +35,7 @@ class Summary:
     block_pixels: float
 
     @classmethod
-    def of(cls, blocks: Blocks) -> "Summary":
+    def of(cls, blocks: Blocks) -> Summary:
         frames = blocks.frame_means()
         block_sd, frame_sd = (
             rows.std(axis=0, ddof=min(1, len(rows) - 1)) for rows in (blocks.values, frames)

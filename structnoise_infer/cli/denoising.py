@@ -76,7 +76,7 @@ def watch(
 
     advised = False
 
-    def report(outcome: "Outcome") -> None:
+    def report(outcome: Outcome) -> None:
         nonlocal advised
         outcomes.report(outcome)
         if outcomes.adapted(outcome) and not advised:
@@ -87,7 +87,7 @@ def watch(
         if display.console().is_terminal:
             chosen["progress"]("waiting for files", 0)
 
-    def report_left_out(left_out: "LeftOut") -> None:
+    def report_left_out(left_out: LeftOut) -> None:
         outcomes.report_left_out(left_out)
         if json:
             typer.echo(msgspec.json.encode(outcomes.left_out_as_json(left_out)))

@@ -16,7 +16,7 @@ _PLAIN_INTERVAL = 15.0
 
 
 @cache
-def console() -> "Console":
+def console() -> Console:
     from rich.console import Console
 
     return Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)

@@ -94,7 +94,7 @@ class InputFlags:
     allow_mismatch: AllowMismatch = False
     threads: Threads = 0
 
-    def input_options(self) -> "InputOptions":
+    def input_options(self) -> InputOptions:
         """It also sets the process up, so call it before numpy is imported."""
         if self.threads:
             os.environ["OPENBLAS_NUM_THREADS"] = str(self.threads)
@@ -135,7 +135,7 @@ class FileFlags(InputFlags):
     zarr_version: ZarrVersion = "0.4"
     low_priority: LowPriority = False
 
-    def file_options(self) -> "FileOptions":
+    def file_options(self) -> FileOptions:
         """The same holds for this one."""
         if self.low_priority:
             from structnoise_infer.priority import lower_priority

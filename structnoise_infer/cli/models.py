@@ -149,7 +149,7 @@ def print_rows(rows: Sequence[tuple[str, ...]]) -> None:
         typer.echo(line.encode(encoding, "backslashreplace").decode(encoding))
 
 
-def _report(verified: "Verified", json: bool) -> None:
+def _report(verified: Verified, json: bool) -> None:
     say(
         f"{verified.name}: the hashes hold, and the example replays on {verified.device} "
         f"within {verified.difference:.1g} noise sd."

@@ -20,12 +20,12 @@ TRAIN_YOUR_OWN = (
 )
 
 
-def adapted(outcome: "Outcome") -> bool:
+def adapted(outcome: Outcome) -> bool:
     """Whether a general model made the result."""
     return outcome.record is not None and any(channel.adapted for channel in outcome.record.channels)
 
 
-def report(outcome: "Outcome") -> None:
+def report(outcome: Outcome) -> None:
     """One line for the outcome, and one for each thing that a user should know about its result."""
     record = outcome.record
     if record is None:
@@ -47,11 +47,11 @@ def report(outcome: "Outcome") -> None:
         say(f"  {note}")
 
 
-def report_left_out(left_out: "LeftOut") -> None:
+def report_left_out(left_out: LeftOut) -> None:
     say(f"{left_out.path}: left out, since it {left_out.reason}")
 
 
-def _notes(record: "Record") -> Iterator[str]:
+def _notes(record: Record) -> Iterator[str]:
     gap = "NaN" if record.dtype.startswith("float") else "0"
     source = record.input
     if source.slices:
@@ -86,7 +86,7 @@ def _notes(record: "Record") -> Iterator[str]:
             yield f"warning: {where}pixels clipped to fit {record.dtype}: {channel.clipped_pixels:,}"
 
 
-def summarise(outcomes: "Batch") -> None:
+def summarise(outcomes: Batch) -> None:
     """What was left out, and a table in plain columns, which reads the same in a terminal and in a log."""
     # The results of this very batch have had their line.
     named = {path for outcome in outcomes for path in (outcome.output, outcome.preview)}
@@ -105,7 +105,7 @@ def summarise(outcomes: "Batch") -> None:
     say("\n".join(["", *lines, ", ".join(f"{count} {status}" for status, count in counts.items())]))
 
 
-def as_json(outcome: "Outcome") -> dict[str, object]:
+def as_json(outcome: Outcome) -> dict[str, object]:
     def text(value: object) -> str | None:
         return None if value is None else printable(str(value))
 
@@ -121,7 +121,7 @@ def as_json(outcome: "Outcome") -> dict[str, object]:
     }
 
 
-def left_out_as_json(left_out: "LeftOut") -> dict[str, object]:
+def left_out_as_json(left_out: LeftOut) -> dict[str, object]:
     """With the keys of an outcome, so that a script that reads the lines of `watch` finds them all."""
     return dict.fromkeys(("series", "output", "preview", "error", "record")) | {
         "input": printable(str(left_out.path)),

@@ -48,7 +48,7 @@ class Filters:
         return np.array([*sizes, *2 * self._loud[lags, 0], *2 * self._loud[0, lags]], np.float32)
 
     @functools.cached_property
-    def turned(self) -> "Filters | None":
+    def turned(self) -> Filters | None:
         """The filters for the transposed file, if its noise runs along rows: the network knows columns."""
         down, along = (np.square(lags[1:REACH]).sum() for lags in (self._loud[:, 0], self._loud[0]))
         if along <= down:

@@ -32,7 +32,7 @@ class Window:
     pattern: Float32 | None = None
 
     @classmethod
-    def of(cls, plane: Float32) -> "Window":
+    def of(cls, plane: Float32) -> Window:
         """All of a plane."""
         return cls(plane, Tile(whole(plane.shape), whole(plane.shape)))
 
@@ -50,7 +50,7 @@ class Counts:
     outlying: int = 0
     copied: int = 0
 
-    def __add__(self, other: "Counts") -> "Counts":
+    def __add__(self, other: Counts) -> Counts:
         return Counts(
             self.missing + other.missing, self.outlying + other.outlying, self.copied + other.copied
         )

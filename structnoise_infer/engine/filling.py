@@ -23,13 +23,13 @@ _SWEEPS = 12
 def fit_interpolator(planes: Sequence[Float32], rng: np.random.Generator) -> Float32:
     """The weights, one per neighbour, that best predict a noisy pixel. NaN pixels are left out."""
     rows = []
-    for index in rng.permutation(len(planes))[:200]:
+    for index in rng.permutation(len(planes))[:200].tolist():
         plane = planes[index]
         at = rng.integers(plane.shape, size=(40_000 // min(len(planes), 200), 2))
         rows.append(np.column_stack([_around(plane, at, NEIGHBOURS), plane[tuple(at.T)]]))
     table = np.concatenate(rows).astype(np.float64)
     table = table[np.isfinite(table).all(axis=1)]
-    return np.linalg.lstsq(table[:, :-1], table[:, -1], rcond=1e-3)[0].astype(np.float32)
+    return np.asarray(np.linalg.lstsq(table[:, :-1], table[:, -1], rcond=1e-3)[0], np.float32)
 
 
 def interpolator_for(spectrum: Float32) -> Float32:

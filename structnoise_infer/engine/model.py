@@ -110,7 +110,7 @@ class Model:
         """The CPU's, for any shape."""
         return self._shared(DECODER, "cpu", 1)
 
-    def adapted(self, found: Adaptation) -> "Model":
+    def adapted(self, found: Adaptation) -> Model:
         """This general model for one channel of one file."""
         model = copy.copy(self)
         model._original, model.needs_adapting = self, False

@@ -24,7 +24,7 @@ class Estimate:
     mean: Float32
     variance: Float32 | None = None
 
-    def transposed(self) -> "Estimate":
+    def transposed(self) -> Estimate:
         return Estimate(self.mean.T, None if self.variance is None else self.variance.T)
 
 

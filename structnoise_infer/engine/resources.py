@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from typing import Protocol
 
 
 class Map(Protocol):
     """Like the built-in `map`, and in the same order, but perhaps on several cores."""
 
-    def __call__(self, function: Callable[[Item], Result], items: Sequence[Item], /) -> Iterator[Result]: ...
+    def __call__[Item, Result](
+        self, function: Callable[[Item], Result], items: Sequence[Item], /
+    ) -> Iterator[Result]: ...
 
 
 @dataclass(frozen=True)

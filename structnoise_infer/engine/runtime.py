@@ -11,7 +11,7 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -82,8 +82,7 @@ _UNRECORDED = -1
 # The warning filters are global, so overlapping threads would restore each other's.
 _LOADING = threading.Lock()
 
-Result = TypeVar("Result")
-Resident: TypeAlias = Any
+type Resident = Any
 """A tensor that stays on the device between runs."""
 
 
@@ -238,7 +237,7 @@ class Graph:
         fix = CUDA_FIX if self._kind == "cuda" else "It needs a Vulkan, Direct3D 12 or Metal driver."
         return DeviceError(f"device {self.device} does not work: {reason}. {fix}")
 
-    def _call(self, function: Callable[[], Result]) -> Result:
+    def _call[Result](self, function: Callable[[], Result]) -> Result:
         try:
             return function() if self._kind == "cpu" else self._thread.submit(function).result()
         except Exception as error:  # onnxruntime's errors share no other base

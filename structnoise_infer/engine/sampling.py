@@ -60,7 +60,7 @@ def encode(
     sampled: bool,
     resources: Resources = SERIAL,
     cache: bool = False,
-) -> Iterator["Encoded"]:
+) -> Iterator[Encoded]:
     """Windows of one shape, in batches as large as the model takes. Only `sampled` ones can be decoded."""
     if model.turned:
         windows, tiles = [one.T for one in windows], [Tile(one.core[::-1], one.window[::-1]) for one in tiles]

@@ -38,7 +38,7 @@ class Screen:
     padding: tuple[float, float] | None = None
 
     @classmethod
-    def of(cls, windows: Float32, saturation: float | None) -> "Screen":
+    def of(cls, windows: Float32, saturation: float | None) -> Screen:
         """From a sample of a file, whose type saturates at `saturation`."""
         counts, finite = counted_values(windows), windows[np.isfinite(windows)]
         few = len(np.unique(finite[:: 1 + finite.size // 2**16])) < _LEAST_VALUES

@@ -47,7 +47,7 @@ class Bundle:
     text: bytes
 
     @classmethod
-    def seal(cls, manifest: Manifest, files: Mapping[str, bytes], source: str) -> "Bundle":
+    def seal(cls, manifest: Manifest, files: Mapping[str, bytes], source: str) -> Bundle:
         """A bundle whose manifest lists `files` with their hashes."""
         manifest = msgspec.structs.replace(manifest, files=hashes_of(files))
         return cls(manifest, files, source, schema.encode(manifest))

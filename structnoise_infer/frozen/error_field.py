@@ -34,7 +34,7 @@ class ErrorField(Struct, frozen=True):
     ]
 
     @classmethod
-    def of(cls, parameters: Array) -> "ErrorField":
+    def of(cls, parameters: Array) -> ErrorField:
         """From the bias, the slope, and the logits of the powers."""
         powers = np.exp(parameters[2:] - parameters[2:].max())
         return cls(float(parameters[0]), float(parameters[1]), tuple((powers / powers.sum()).tolist()))

@@ -167,7 +167,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
         if self.general:
             return {}
         norm = self.normalisation
-        low, high = norm.expand(np.array([norm.low, norm.high]) + norm.offset)
+        low, high = norm.expand(np.array([norm.low, norm.high], np.float32) + norm.offset)
         noise = f"sd {norm.scale:.4g} at a level of {norm.offset:.4g}, shot-noise gain {norm.gain:.4g}"
         return {
             "trained range": f"{low:.6g} to {high:.6g}",

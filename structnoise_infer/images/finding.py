@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
 
 from structnoise_infer.errors import InputError
 from structnoise_infer.images.formats import TIFF, Format, format_by_name, format_of, is_zarr
@@ -51,7 +50,7 @@ class _Header:
     is_alone: bool = True
 
 
-Headers: TypeAlias = dict[Path, _Header]
+type Headers = dict[Path, _Header]
 
 
 def find_images(inputs: Sequence[str | Path]) -> list[Path]:

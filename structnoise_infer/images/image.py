@@ -52,7 +52,7 @@ class Image:
     padding: tuple[float, float] | None
     dataset: str | None
     declared_planes: int | None
-    as_recorded: "Image | None" = field(repr=False)
+    as_recorded: Image | None = field(repr=False)
     request: Request | None = field(repr=False)
     _stored: Stored = field(repr=False)
     # The stored dimensions behind each axis. Only C can have two: channels, each with colour samples.

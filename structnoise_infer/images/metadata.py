@@ -88,7 +88,7 @@ def number(stated: Any) -> float | None:
     """None for what is blank, not finite or no number."""
     try:
         value = float(stated)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
     # Twelve digits, so that 1.08e-7 m does not become 0.10799999999999998 µm.
     return float(f"{value:.12g}") if math.isfinite(value) else None

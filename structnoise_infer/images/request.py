@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from structnoise_infer.images.guard import RefusalError
 
-Frames: TypeAlias = Literal["projections", "flats", "darks"]
+Frames = Literal["projections", "flats", "darks"]
 _LISTED = 8
 
 
@@ -29,7 +29,7 @@ class Request:
     def paths(self) -> tuple[Path, ...]:
         return self.slices or (self.path,)
 
-    def absolute(self) -> "Request":
+    def absolute(self) -> Request:
         return replace(self, path=self.path.absolute(), slices=tuple(path.absolute() for path in self.slices))
 
 

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from structnoise_infer.arrays import Array
 from structnoise_infer.images.metadata import Channel, Step
 
-Box: TypeAlias = tuple[slice, ...]
+type Box = tuple[slice, ...]
 
 
 class Pixels(Protocol):

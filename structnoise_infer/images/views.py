@@ -55,11 +55,11 @@ class Joined:
 
     def __getitem__(self, box: Box, /) -> Array:
         start, stop = np.array([(span.start, span.stop) for span in box]).T
-        out = np.empty(stop - start, self.dtype)
+        out = np.empty([span.stop - span.start for span in box], self.dtype)
         lows, highs = np.maximum(self._starts, start), np.minimum(self._stops, stop)
         for n in np.flatnonzero((lows < highs).all(axis=1)).tolist():
             source, target = (
-                tuple(map(slice, (lows[n] - origin).tolist(), (highs[n] - origin).tolist()))
+                tuple(map(slice, (lows[n] - origin).tolist(), (highs[n] - origin).tolist(), strict=True))
                 for origin in (self._starts[n], start)
             )
             out[target] = self._parts[n][source]

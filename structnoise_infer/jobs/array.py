@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from math import prod
-from typing import TypeAlias, Unpack
+from typing import Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,7 +23,7 @@ from structnoise_infer.results.rounding import rounded
 from structnoise_infer.tiling import within
 from structnoise_infer.verdict import Verdict, worst
 
-Region: TypeAlias = int | slice | tuple[int | slice, ...]
+type Region = int | slice | tuple[int | slice, ...]
 
 
 @dataclass(frozen=True, eq=False)

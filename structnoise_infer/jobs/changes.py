@@ -4,9 +4,8 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeAlias
 
-Stamp: TypeAlias = dict[Path, tuple[int, int] | None]
+type Stamp = dict[Path, tuple[int, int] | None]
 
 
 def stamp(paths: Iterable[Path]) -> Stamp:

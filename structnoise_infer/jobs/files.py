@@ -36,7 +36,7 @@ class _Running:
     file: ExitStack = field(default_factory=ExitStack)
 
 
-def run_files(job: Job, requests: Iterable[Request], names: Names) -> Generator[Outcome, None, None]:
+def run_files(job: Job, requests: Iterable[Request], names: Names) -> Generator[Outcome]:
     """An outcome for each series. Only wrong usage and a cluster that cannot start are raised.
 
     An input is taken from `requests` once there is room for it. Closing the generator stops all work.

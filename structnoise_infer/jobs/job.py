@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, TypeAlias, TypedDict, get_args
+from typing import Literal, TypedDict, get_args
 
 from structnoise_infer.adaptive.calibration import Calibration
 from structnoise_infer.arrays import Array
@@ -31,7 +31,7 @@ from structnoise_infer.paths import PathLike
 from structnoise_infer.results.record import Format, Record, ZarrVersion
 from structnoise_infer.settings import Settings
 
-ModelChoice: TypeAlias = PathLike | Model | None
+type ModelChoice = PathLike | Model | None
 MAX_WORKERS = 256
 
 
@@ -88,7 +88,7 @@ class Outcome:
     preview: Path | None = None
 
     @classmethod
-    def failure(cls, path: Path, series: int | None, error: StructnoiseError) -> "Outcome":
+    def failure(cls, path: Path, series: int | None, error: StructnoiseError) -> Outcome:
         # A traceback keeps its frames' arrays alive, which would add up over a batch.
         link: BaseException | None = error
         while link:

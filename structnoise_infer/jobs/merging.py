@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from math import prod
-from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -21,8 +20,7 @@ from structnoise_infer.neighbours.merger import FILE, HALO, STRIDE, merge, merge
 from structnoise_infer.neighbours.samples import WIDTHS, draw_weights, lasting_errors, wide_grain
 from structnoise_infer.tiling import Box, Tile, extent, fitted_tiles, round_up, surround, within
 
-T = TypeVar("T")
-Plane: TypeAlias = tuple[int, ...]
+type Plane = tuple[int, ...]
 # The merger takes pieces of at most this side, and so many bytes for each pixel and each plane that it sees.
 _PIECE, _MERGER_BYTES = 544, 70
 _MAPS = 3 + len(WIDTHS)
@@ -51,7 +49,7 @@ class DenoiseAlone:
     task: Denoise
 
     @classmethod
-    def of(cls, task: Denoise, planes: tuple[Plane, ...]) -> "DenoiseAlone":
+    def of(cls, task: Denoise, planes: tuple[Plane, ...]) -> DenoiseAlone:
         geometry, shape = task.plan.manifests[task.channel].geometry, task.plan.layout.shape
         # The merger's halo counts for little at its far edge, so the two halos can overlap.
         halo = max(geometry.halo, geometry.halo // 2 + HALO + STRIDE)
@@ -108,7 +106,7 @@ class Merge(Denoise):
             self.plan.adaptations.get(self.channel) or self.plan.manifests[self.channel]
         ).normalisation.scale
 
-    def each_piece(
+    def each_piece[T](
         self, use: Callable[[int, Tile, Piece], T], models: Models, image: Image, resources: Resources
     ) -> list[T]:
         model, found = self.plan.model(models, self.channel), []

@@ -3,12 +3,10 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import TypeAlias, TypeVar
 
-T = TypeVar("T")
 POLL_SECONDS = 0.2
 
-Progress: TypeAlias = Callable[[str, float], None]
+type Progress = Callable[[str, float], None]
 """Takes a label, and the share of that work which is done."""
 
 
@@ -25,7 +23,7 @@ class Monitor:
     def __init__(self, progress: Progress = lambda label, done: None, *events: threading.Event) -> None:
         self._progress, self._events = progress, (*events, threading.Event())
 
-    def child(self, progress: Progress | None = None) -> "Monitor":
+    def child(self, progress: Progress | None = None) -> Monitor:
         """For a part of the work, which can be stopped on its own."""
         return Monitor(progress or self._progress, *self._events)
 
@@ -41,7 +39,7 @@ class Monitor:
         self._progress(label, done)
 
 
-def result_of(future: Future[T]) -> T:
+def result_of[T](future: Future[T]) -> T:
     """In short waits, since on Windows an endless one is deaf to Ctrl-C."""
     while not wait([future], POLL_SECONDS).done:
         pass

@@ -42,7 +42,7 @@ class Plan:
     contexts: Mapping[int, Context] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, job: Job, image: Image) -> "Plan":
+    def of(cls, job: Job, image: Image) -> Plan:
         manifests = {channel: bundle.manifest for channel, bundle in job.bundles_for(image).items()}
         shape = tuple(len(manifests) if a == "C" else n for a, n in zip(image.axes, image.shape, strict=True))
         saved, dtype = job.settings.save_samples, mean_type(image, job.settings)

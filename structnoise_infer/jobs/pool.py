@@ -5,26 +5,22 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from itertools import count
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol
 
 from structnoise_infer.engine.model import Model
 from structnoise_infer.engine.resources import Resources
 from structnoise_infer.images import Image
 from structnoise_infer.jobs.monitor import POLL_SECONDS, Monitor, result_of
 
-T = TypeVar("T")
-Item = TypeVar("Item")
-Result = TypeVar("Result", covariant=True)
-
-Slot: TypeAlias = int | None
+type Slot = int | None
 """What a model is chosen for: one channel, or with None all of them."""
-Models: TypeAlias = Callable[[int], Model]
+type Models = Callable[[int], Model]
 """Gives a channel's model."""
 
 BUDGET_BYTES = 2**30
 
 
-class Task(Protocol[Result]):
+class Task[Result](Protocol):
     """It only reads, so it may run anywhere and more than once."""
 
     @property
@@ -39,7 +35,7 @@ class Pool(Protocol):
 
     width: int
 
-    def map(self, tasks: Iterable[Task[T]], image: Image, monitor: Monitor) -> Generator[T, None, None]:
+    def map[T](self, tasks: Iterable[Task[T]], image: Image, monitor: Monitor) -> Generator[T]:
         """The results in order, while the next few tasks run. Closing the generator stops them."""
 
     def close(self) -> None: ...
@@ -48,7 +44,7 @@ class Pool(Protocol):
 class Inline(Executor):
     """The caller's own thread, for work that is shorter than handing it to another."""
 
-    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+    def submit[T](self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
         future.set_result(fn(*args, **kwargs))
         return future
@@ -85,7 +81,7 @@ class LocalPool:
         self._threads = ThreadPoolExecutor(self.width, "structnoise-compute")
         self._budget = Budget(BUDGET_BYTES * max(map(len, models.values())))
 
-    def map(self, tasks: Iterable[Task[T]], image: Image, monitor: Monitor) -> Generator[T, None, None]:
+    def map[T](self, tasks: Iterable[Task[T]], image: Image, monitor: Monitor) -> Generator[T]:
         running: deque[Future[T]] = deque()
         monitor = monitor.child()
 
@@ -109,7 +105,7 @@ class LocalPool:
     def close(self) -> None:
         self._threads.shutdown()
 
-    def _submit(self, task: Task[T], image: Image, monitor: Monitor) -> Future[T]:
+    def _submit[T](self, task: Task[T], image: Image, monitor: Monitor) -> Future[T]:
         """It is the caller who waits for memory, so that a thread with no task is free to help another."""
         turn, nbytes = next(self._turns), task.nbytes
 
@@ -129,7 +125,7 @@ class LocalPool:
         future.add_done_callback(lambda _: self._budget.give_back(nbytes))
         return future
 
-    def _share(self, function: Callable[[Item], T], items: Sequence[Item], /) -> Iterator[T]:
+    def _share[Item, T](self, function: Callable[[Item], T], items: Sequence[Item], /) -> Iterator[T]:
         """A task's own `map`. Idle threads take some of the items, and the task does the rest itself."""
         if len(items) == 1 or self.width == 1:
             yield from map(function, items)

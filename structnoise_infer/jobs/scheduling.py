@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from structnoise_infer.images import Image
 from structnoise_infer.jobs.merging import Alone, DenoiseAlone, Merge, Plane, neighbourhood
@@ -13,8 +13,7 @@ from structnoise_infer.jobs.pool import Pool, Task
 from structnoise_infer.jobs.tasks import Denoise, Part, block_tasks
 from structnoise_infer.results.layout import Block
 
-T = TypeVar("T")
-_Key: TypeAlias = tuple[Plane, tuple[tuple[int, int], ...]]
+type _Key = tuple[Plane, tuple[tuple[int, int], ...]]
 """A plane, and the ends of a tile's core."""
 
 
@@ -25,7 +24,7 @@ def denoise_blocks(
     blocks: Iterable[Block],
     monitor: Monitor,
     samples: range | None = None,
-) -> Generator[Part, None, None]:
+) -> Generator[Part]:
     """Parts that cover each of `blocks` in turn. By default they hold the samples that the settings save."""
     tasks = block_tasks(plan, blocks, range(plan.settings.save_samples) if samples is None else samples)
     if not plan.contexts:
@@ -33,9 +32,9 @@ def denoise_blocks(
     return run_with_context(pool, list(tasks), lambda task: task, image, monitor)
 
 
-def run_with_context(
+def run_with_context[T](
     pool: Pool, tasks: Sequence[Denoise], wrap: Callable[[Denoise], Task[T]], image: Image, monitor: Monitor
-) -> Generator[T, None, None]:
+) -> Generator[T]:
     """The results of `wrap(task)` in order, where each task with context has become a `Merge`.
 
     A plane is held from the first task that needs it to the last, so tasks should go as `Plan.swept` says.

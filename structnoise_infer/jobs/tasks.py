@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from math import prod
-from typing import TypeVar
 
 import numpy as np
 
@@ -21,7 +20,6 @@ from structnoise_infer.results.layout import Block
 from structnoise_infer.settings import MIN_TILE
 from structnoise_infer.tiling import Tile, extent, grown, tiles, within
 
-T = TypeVar("T")
 # Small planes share a task up to so many pixels, as long as a block still gives a few tasks.
 _CPU_TASK_PIXELS, _GPU_TASK_PIXELS, _FEW_TASKS = 2**17, 2**21, 8
 # A smaller window gains nothing from more than one core.
@@ -73,7 +71,7 @@ class Denoise:
         counts = sum(self.each_piece(keep, models, image, resources), Counts())
         return Part(Block(self.planes, core), values, counts, models(self.channel).device)
 
-    def each_piece(
+    def each_piece[T](
         self, use: Callable[[int, Tile, Piece], T], models: Models, image: Image, resources: Resources
     ) -> list[T]:
         """Call `use` with each plane's place in `planes`, a tile and its result. A full device gets less."""

@@ -111,7 +111,7 @@ class Watcher:
         self._looked = -math.inf
         self._reachable = True
 
-    def poll(self) -> Generator[Outcome, None, None]:
+    def poll(self) -> Generator[Outcome]:
         self._looked = self._clock()
         try:
             ready = self._look()

@@ -21,7 +21,7 @@ class Labels:
     follows: dict[int, int]
 
     @classmethod
-    def for_scan(cls, image: Image, scan: Image) -> "Labels":
+    def for_scan(cls, image: Image, scan: Image) -> Labels:
         own, theirs = ([n for n, length in enumerate(one.shape[:-2]) if length > 1] for one in (image, scan))
         lengths = [image.shape[n] for n in own]
         fits = [axes for axes in combinations(theirs, len(own)) if [scan.shape[n] for n in axes] == lengths]

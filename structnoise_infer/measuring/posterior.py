@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
 
 from numpy.typing import ArrayLike
 
@@ -17,7 +16,7 @@ from structnoise_infer.jobs.job import InputOptions, Job
 from structnoise_infer.paths import PathLike
 from structnoise_infer.settings import MAX_SAVED
 
-Source: TypeAlias = PathLike | Request | ArrayLike
+type Source = PathLike | Request | ArrayLike
 # With fewer, not even the lowest and the highest sample span a 90% interval.
 LEAST_FOR_QUANTILES = 19
 

@@ -73,7 +73,7 @@ def sum_labels(
     planes: Sequence[Plane],
     lowest: int,
     monitor: Monitor,
-) -> Generator[list[LabelSums], None, None]:
+) -> Generator[list[LabelSums]]:
     """The sums of the tiles of each of `planes`, in turn."""
     wrap = partial(SumLabels, labels=labels, lowest=lowest)
     if not plan.contexts:

@@ -1,11 +1,11 @@
 """How the layers that structnoise makes are named, marked and scaled."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-LayerData: TypeAlias = tuple[Any, dict[str, Any], str]
+type LayerData = tuple[Any, dict[str, Any], str]
 """As napari takes a layer: its pixels, its keywords and its type."""
 
 MARK = "structnoise"

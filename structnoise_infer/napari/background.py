@@ -4,14 +4,13 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from qtpy.QtCore import QCoreApplication, QTimer, Signal
 from qtpy.QtWidgets import QHBoxLayout, QProgressBar, QPushButton, QWidget
 
 from structnoise_infer import StructnoiseError
 
-T = TypeVar("T")
 _POLL_MS = 50
 
 
@@ -55,7 +54,7 @@ class TaskBar(QWidget):
     def running(self) -> bool:
         return self._task is not None
 
-    def start(self, work: Callable[[Control], T], show: Callable[[T], None]) -> None:
+    def start[T](self, work: Callable[[Control], T], show: Callable[[T], None]) -> None:
         """Call `work` on another thread, and then `show` with its result on this one."""
         self._control.cancel.clear()
         self._control.done = 0.0

@@ -31,7 +31,7 @@ class Noise:
     wide_sd: float
 
     @classmethod
-    def of(cls, residuals: Float32) -> "Noise":
+    def of(cls, residuals: Float32) -> Noise:
         """From (N, H, W) residuals, with NaN where masked."""
         covariance = np.fft.irfft2(Periodograms.of(residuals).mean)
         near = np.exp(-0.5 * (_LAGS / _SMOOTHING_LAG) ** 2)

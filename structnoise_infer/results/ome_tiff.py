@@ -48,7 +48,7 @@ _SYMBOLS = {
 def tiff_bytes(layout: Layout) -> int:
     """The file's size, roughly, with the padding of its tiles."""
     pages = (
-        layout.pixel_bytes * prod(map(round_up, shape[-2:], _tile(layout, level)))
+        layout.pixel_bytes * prod(map(round_up, shape[-2:], _tile(layout, level), strict=True))
         + len(layout.images) * _PAGE_BYTES
         for level, shape in enumerate(layout.levels)
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import cycle
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 
@@ -11,7 +11,7 @@ from structnoise_infer.paths import printable
 from structnoise_infer.results.record import KEY, Record
 from structnoise_infer.results.store import Store
 
-Ranges: TypeAlias = Sequence[tuple[float, float]]
+type Ranges = Sequence[tuple[float, float]]
 """The lowest and highest value of each channel."""
 
 _AXIS_TYPES = {"T": "time", "C": "channel"}

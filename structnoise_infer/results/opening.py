@@ -31,9 +31,9 @@ class Result:
     path: Path
     record: Record
     axes: str
-    mean_levels: tuple["zarr.Array[Any]", ...]
-    variance_levels: tuple["zarr.Array[Any]", ...]
-    samples: tuple["zarr.Array[Any]", ...]
+    mean_levels: tuple[zarr.Array[Any], ...]
+    variance_levels: tuple[zarr.Array[Any], ...]
+    samples: tuple[zarr.Array[Any], ...]
     scales: dict[str, float]
     units: dict[str, str]
     translation: dict[str, float]
@@ -41,11 +41,11 @@ class Result:
     _files: ExitStack = field(repr=False)
 
     @property
-    def mean(self) -> "zarr.Array[Any]":
+    def mean(self) -> zarr.Array[Any]:
         return self.mean_levels[0]
 
     @property
-    def variance(self) -> "zarr.Array[Any] | None":
+    def variance(self) -> zarr.Array[Any] | None:
         return self.variance_levels[0] if self.variance_levels else None
 
     def close(self) -> None:

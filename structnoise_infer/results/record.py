@@ -1,6 +1,6 @@
 """The one schema of what a result says about itself."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from msgspec import Struct
 
@@ -10,8 +10,8 @@ from structnoise_infer.verdict import Status
 KEY = "structnoise"
 FORMAT_VERSION = 1
 
-Format: TypeAlias = Literal["zarr", "tiff"]
-ZarrVersion: TypeAlias = Literal["0.4", "0.5"]
+Format = Literal["zarr", "tiff"]
+ZarrVersion = Literal["0.4", "0.5"]
 
 
 class Source(Struct, frozen=True):
@@ -94,7 +94,7 @@ class Record(Struct, frozen=True, kw_only=True):
     dtype: str = "float32"
     context: int | None = None
 
-    def differences(self, other: "Record") -> list[str]:
+    def differences(self, other: Record) -> list[str]:
         """What makes `other` another result. The device, tile size and versions only move the rounding."""
         mine, theirs = self.identity(), other.identity()
         if other.context == 0 and not any(channel.context for channel in self.channels):

@@ -91,7 +91,7 @@ class Store:
             store.write_arrays("")
             store.write_group("", {})
 
-    def noise(self, channel: int, shape: tuple[int, ...] = (1, 1)) -> "Store":
+    def noise(self, channel: int, shape: tuple[int, ...] = (1, 1)) -> Store:
         """The store of one spectrum. It is a single chunk, so its files do not depend on its shape."""
         layout = Layout("YX", shape, variance=False)
         return Store(self.root / f"noise/{channel}", layout, self.version, self._check)
@@ -151,7 +151,7 @@ class Store:
         chunk: Any = np.ascontiguousarray(_padded(values, full), self.layout.dtype_of(image))
         encoded = imagecodecs.blosc_encode(chunk, _LEVEL, compressor=_CODEC, shuffle=1, numthreads=1)
         name = self._name(image, level, plane, box[0].start, box[1].start)
-        _write_file(self.root / name, encoded)
+        _write_file(self.root / name, bytes(encoded))
         return {name: zlib.crc32(encoded)}
 
     def _name(self, image: str, level: int, plane: tuple[int, ...], row: int, column: int) -> str:

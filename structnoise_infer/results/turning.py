@@ -3,7 +3,6 @@
 from contextlib import closing
 from dataclasses import replace
 from itertools import groupby
-from typing import TypeVar
 
 import numpy as np
 
@@ -12,8 +11,6 @@ from structnoise_infer.images.access import Access
 from structnoise_infer.images.blocks import Blocks
 from structnoise_infer.results.layout import Block, Layout
 from structnoise_infer.results.store import Store
-
-T = TypeVar("T")
 
 
 def turned_layout(layout: Layout, axis: int) -> Layout:
@@ -43,7 +40,7 @@ def turn(source: Store, target: Store, axis: int) -> None:
         target.write_pyramid(block.planes[0])
 
 
-def _swapped(entries: tuple[T, ...], axis: int) -> tuple[T, ...]:
+def _swapped[T](entries: tuple[T, ...], axis: int) -> tuple[T, ...]:
     swapped = list(entries)
     swapped[axis], swapped[-2] = entries[-2], entries[axis]
     return tuple(swapped)

@@ -19,14 +19,14 @@ class Covariance:
     pairs: Array
 
     @classmethod
-    def of(cls, planes: Iterable[Array], reach: int = 127) -> "Covariance":
+    def of(cls, planes: Iterable[Array], reach: int = 127) -> Covariance:
         """Pool lags of up to `reach` pixels, about the mean of all planes. Some pixel must be finite."""
         planes = list(planes)
         count = sum(int(np.isfinite(plane).sum()) for plane in planes)
         mean = sum(plane.sum(where=np.isfinite(plane), dtype=np.float64) for plane in planes) / count
         # Padding by the longest lag keeps the transform from wrapping around.
         sides = np.max([plane.shape for plane in planes], axis=0)
-        held = np.minimum(sides - 1, reach)
+        held: Array = np.minimum(sides - 1, reach)
         size = tuple(int(side) for side in -(-(sides + held) // 32) * 32)
         power = np.zeros((2, size[0], size[1] // 2 + 1))
         whole: dict[tuple[int, ...], Array] = {}
@@ -39,9 +39,9 @@ class Covariance:
                 power[1] += whole[plane.shape]
             else:
                 power[1] += _power(present, size)
-        rows, columns = (np.arange(-lag, lag + 1) for lag in held)
+        rows, columns = (np.arange(-lag, lag + 1) for lag in held.tolist())
         found = np.fft.irfft2(power, size)[:, rows[:, None], columns]
-        sums, pairs = np.pad(found, [(0, 0), *((reach - lag, reach - lag) for lag in held)])
+        sums, pairs = np.pad(found, [(0, 0), *((reach - lag, reach - lag) for lag in held.tolist())])
         return cls(sums / count, pairs.round() / count)
 
     @property
@@ -61,7 +61,7 @@ class Covariance:
         )
         return found
 
-    def spectrum(self, like: "Covariance | None" = None) -> Array:
+    def spectrum(self, like: Covariance | None = None) -> Array:
         """Power at `frequencies` on both axes. White noise has its variance everywhere.
 
         The size of the planes and their gaps blur a spectrum. `a.spectrum(like=b)` and

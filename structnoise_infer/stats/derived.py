@@ -62,7 +62,7 @@ class Derived:
 
 def pieces(planes: Sequence[Array], side: int = SIDE) -> list[Array]:
     """Views of one shape, at most `side` a side, that cover nearly all of the planes."""
-    smallest = np.min([plane.shape for plane in planes], axis=0)
+    smallest: Array = np.min([plane.shape for plane in planes], axis=0)
     height, width = smallest // -(-smallest // side)
     return [
         plane[top : top + height, left : left + width]

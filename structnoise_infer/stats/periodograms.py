@@ -26,7 +26,7 @@ class Periodograms:
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, planes: Iterable[Float32]) -> "Periodograms":
+    def of(cls, planes: Iterable[Float32]) -> Periodograms:
         """From half-overlapping windows of planes of one shape. A NaN pixel counts as its window's mean."""
         windows = np.stack([plane[box] for plane in planes for box in product(*map(spans, plane.shape))])
         height, width = windows.shape[1:]

@@ -44,7 +44,7 @@ def noise_from_repeats(planes: Sequence[Array]) -> Derived:
     cut, levels = pieces(noise[:-1]), pieces([mean])
     chosen = np.sort(np.random.default_rng(0).permutation(len(cut))[: _MOST_PIXELS // cut[0].size])
     frames = np.array([cut[index] for index in chosen])
-    frames -= np.nan_to_num(frames).sum(dtype=np.float64) / max(np.isfinite(frames).sum(), 1)
+    frames -= np.nan_to_num(frames).sum(dtype=np.float64) / max(int(np.isfinite(frames).sum()), 1)
     return Derived(frames, np.array([levels[index % len(levels)] for index in chosen], np.float32))
 
 

@@ -49,7 +49,7 @@ def survey(planes: Float32, darks: Float32 | None, stripes: Stripes) -> Survey:
         dark_power = Periodograms.of((frames.mT if turned else frames) * np.float32(dark_sd / (sd * unit)))
     power = Periodograms.of(values)
     features, base = describe(power, dark_power)
-    more = [
+    more: list[float | Array] = [
         stripes in ("rows", "columns"),
         stripes == "none",
         np.log(base + 1e-5),
@@ -57,7 +57,7 @@ def survey(planes: Float32, darks: Float32 | None, stripes: Stripes) -> Survey:
         min(4, len(power.power) * np.prod(power.shape) / 2**17),
     ]
     features = np.concatenate(
-        [features, [np.broadcast_to(one, base.shape) for one in more]], dtype=np.float32
+        [features, np.array([np.broadcast_to(one, base.shape) for one in more])], dtype=np.float32
     )
     return Survey(level, sd, sd * unit, turned, features, base)
 

@@ -73,7 +73,7 @@ def require_extra(*modules: str) -> None:
 
 
 @contextmanager
-def session(minutes: float) -> Iterator[tuple[float, "Observer"]]:
+def session(minutes: float) -> Iterator[tuple[float, Observer]]:
     """The minutes that importing torch has left, and an observer that shows a progress bar."""
     started = time.monotonic()
     require_extra("torch", "onnxscript", "scipy")
@@ -101,7 +101,7 @@ def leads() -> bool:
     return ranks.rank() == 0
 
 
-def show_outcome(outcome: "Outcome", json: bool) -> None:
+def show_outcome(outcome: Outcome, json: bool) -> None:
     if not leads():
         return
     nll = outcome.manifest.training.noise_nll

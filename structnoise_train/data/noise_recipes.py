@@ -3,7 +3,6 @@
 import string
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -13,8 +12,8 @@ from structnoise_infer.arrays import Array, Float32
 from structnoise_infer.engine.kspace import chances
 from structnoise_infer.synthetic import scmos_noise
 
-Rng: TypeAlias = np.random.Generator
-Noise: TypeAlias = Callable[[Rng, tuple[int, ...]], Array]
+type Rng = np.random.Generator
+type Noise = Callable[[Rng, tuple[int, ...]], Array]
 _SD, _PHOTONS, _DELETED, _COVERED, _REPLACED = 25, 30, 0.5, 0.25, 0.7
 # About a tenth of k-space is measured.
 _DECAY = 7.6
@@ -34,7 +33,7 @@ class Recipe:
     size: int = 256
 
     @classmethod
-    def additive(cls, scale: Callable[[Array], Array], noise: Noise, size: int = 256) -> "Recipe":
+    def additive(cls, scale: Callable[[Array], Array], noise: Noise, size: int = 256) -> Recipe:
         return cls(scale, lambda rng, clean: clean + noise(rng, clean.shape), noise, size)
 
 
@@ -44,7 +43,7 @@ def _standardised(planes: Array) -> Array:
 
 def _byte_range(planes: Array) -> Array:
     low, high = float(np.nanmin(planes)), float(np.nanmax(planes))
-    return (planes - low) * (255 / (high - low))
+    return np.asarray((planes - low) * (255 / (high - low)))
 
 
 def _radiance(planes: Array) -> Array:

@@ -31,7 +31,7 @@ class Frames:
     def crops(self, rng: np.random.Generator, count: int, side: int) -> tuple[Tensor, Tensor]:
         """Random (count, 1, side, side) crops with gaps set to 0, and their masks."""
         crops = np.empty((count, 1, side, side), np.float32)
-        chosen = np.searchsorted(self._ends, rng.integers(self.pixels, size=count), "right")
+        chosen = np.searchsorted(self._ends, rng.integers(self.pixels, size=count), "right").tolist()
         for crop, index, (y, x, turn) in zip(crops, chosen, rng.random((count, 3)), strict=True):
             plane = self.planes[index]
             top, left = int(y * (plane.shape[0] - side + 1)), int(x * (plane.shape[1] - side + 1))

@@ -94,7 +94,8 @@ def _quiet(power: Array, share: float = 0.25) -> Array:
     """The spectra of the tiles with least specimen."""
     across, along = np.abs(_frequencies(power.shape[-1]))
     oblique = (np.minimum(across, along) > 0.04) & (np.hypot(across, along) < _RING[0])
-    return power[np.argsort(power[:, oblique].mean(axis=1))[: max(_LEAST_TILES, int(share * len(power)))]]
+    order = np.argsort(power[:, oblique].mean(axis=1))
+    return np.asarray(power[order[: max(_LEAST_TILES, int(share * len(power)))]])
 
 
 def _fall(power: Array) -> float:
@@ -166,8 +167,8 @@ def _peak(power: Array, variance: float, lines: Lines) -> _Flaw:
     side = len(spectrum)
     around = np.max(
         [
-            np.sqrt(np.roll(spectrum, step, (0, 1)) * np.roll(spectrum, np.negative(step), (0, 1)))
-            for step in ((3, 0), (0, 3), (2, 2), (2, -2))
+            np.sqrt(np.roll(spectrum, (y, x), (0, 1)) * np.roll(spectrum, (-y, -x), (0, 1)))
+            for y, x in ((3, 0), (0, 3), (2, 2), (2, -2))
         ],
         axis=0,
     )

@@ -67,4 +67,4 @@ def _restored(residuals: Float32, estimates: Float32, deviations: Float32) -> Fl
     slow = np.outer(*(np.exp(-((fft.fftfreq(length) / _SLOW) ** 2)) for length in share.shape))
     spectra = fft.fft2(np.nan_to_num(residuals)) * np.sqrt(1 + share * (1 - slow))
     restored = fft.ifft2(spectra - fft.fft2(deviations) * np.sqrt(slow)).real
-    return np.where(np.isnan(residuals), np.nan, restored).astype(np.float32)
+    return np.asarray(np.where(np.isnan(residuals), np.nan, restored), np.float32)

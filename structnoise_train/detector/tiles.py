@@ -1,7 +1,6 @@
 """Bounded, evenly spread samples of many planes."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 from scipy import fft
@@ -10,8 +9,6 @@ from structnoise_infer.arrays import Array
 
 PIXEL_BUDGET = 2**21
 _LEAST_PLANES = 12
-
-_Item = TypeVar("_Item")
 
 
 def spread(count: int, most: int) -> list[int]:
@@ -24,7 +21,7 @@ def spread(count: int, most: int) -> list[int]:
     return sorted(np.random.default_rng(0).choice(count, most, replace=False).tolist())
 
 
-def some(items: Sequence[_Item], most: int) -> list[_Item]:
+def some[Item](items: Sequence[Item], most: int) -> list[Item]:
     return [items[index] for index in spread(len(items), most)]
 
 

@@ -4,7 +4,7 @@ import copy
 import logging
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +22,6 @@ from structnoise_infer.frozen.bundle import DECODER, ENCODER, NOISE
 from structnoise_infer.tiling import whole
 from structnoise_train.export.ladder_graphs import DecoderGraph, EncoderGraph, EstimateGraph
 from structnoise_train.export.rewrites import TRANSLATIONS
-from structnoise_train.loop.trainer import Network
 from structnoise_train.networks.decoder import Decoder
 from structnoise_train.networks.ladder import Ladder
 from structnoise_train.networks.noise import NoiseModel
@@ -33,7 +32,7 @@ _TOLERANCE = 2e-3
 _SIZE = (3, 5, 7)
 _BATCH, _SIDES = Dim("batch"), (Dim("rows"), Dim("columns"))
 
-Example: TypeAlias = tuple[tuple[Tensor, ...], tuple[Tensor, ...]]
+type Example = tuple[tuple[Tensor, ...], tuple[Tensor, ...]]
 """A graph's inputs, and what the trained networks give for them."""
 
 
@@ -123,7 +122,7 @@ def export_noise(noise: NoiseModel) -> dict[str, bytes]:
     return {NOISE: export_graph(NOISE, graph, darks, shapes, ["image", "mask", "shot"], outputs)}
 
 
-def frozen(network: Network) -> Network:
+def frozen[Network: nn.Module](network: Network) -> Network:
     return copy.deepcopy(network).cpu().eval()
 
 

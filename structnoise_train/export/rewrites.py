@@ -11,7 +11,6 @@ from onnx import numpy_helper
 from onnxscript import opset18 as op
 from torch import Tensor, nn
 
-from structnoise_train.loop.trainer import Network
 from structnoise_train.networks.polyphase import square_kernels
 from structnoise_train.networks.unet import Head
 
@@ -43,7 +42,7 @@ def widened(head: Head) -> nn.Conv2d:
     return wide
 
 
-def tuned(ladder: Network) -> Network:
+def tuned[Network: nn.Module](ladder: Network) -> Network:
     """A copy for export of a decoder, or of a network with an `encoder` and a `decoder`."""
     ladder = copy.deepcopy(ladder)
     for name, layer in list(ladder.named_modules()):

@@ -40,7 +40,7 @@ class Batch(NamedTuple):
     true_shares: Tensor
     base: Tensor
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device) -> Batch:
         return Batch(*(part.to(device, non_blocking=True) for part in self))
 
 

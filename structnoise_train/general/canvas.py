@@ -32,7 +32,7 @@ class Canvas:
         self.y = np.arange(self.height, dtype=np.float32)[:, None] - self.height / 2
         self.x = np.arange(self.width, dtype=np.float32) - self.width / 2
 
-    def transposed(self) -> "Canvas":
+    def transposed(self) -> Canvas:
         return Canvas(self.rng, (self.count, self.width, self.height))
 
     def uniform(self, low: float = 0, high: float = 1) -> float:

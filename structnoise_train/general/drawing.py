@@ -79,7 +79,7 @@ def _fibres(rng: Rng) -> Array:
         at = (path.real.ravel() % SIDE, path.imag.ravel() % SIDE)
         fine = np.histogram2d(*at, 2 * SIDE, [(0, SIDE)] * 2, weights=weights)[0]
         picture += 4 * sd * ndimage.gaussian_filter(fine, 2 * sd)[::2, ::2]
-    return picture
+    return np.asarray(picture)
 
 
 def _bodies(rng: Rng) -> Array:

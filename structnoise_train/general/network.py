@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +20,7 @@ LARGEST_BATCH = 128
 _FIRST, _SECOND = (48, 64, 80, 96), (32, 48, 48, 48)
 _LOUD, _ENVELOPE = slice(FILTERS - 1, FILTERS), slice(FILTERS, None)
 
-Filters: TypeAlias = Callable[[Tensor, slice], Tensor]
+type Filters = Callable[[Tensor, slice], Tensor]
 
 
 @dataclass(frozen=True)

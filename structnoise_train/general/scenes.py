@@ -114,7 +114,7 @@ def draw_structured(c: Canvas, kind: str, sd: float, light: Array, darks: bool) 
         return draw(c) if c.chance(0.5) else draw(c.transposed()).mT
 
     def crossed() -> Array:
-        return noises.stripes(c, 1) + c.between(0.2, 1) * noises.stripes(c.transposed(), 1).mT
+        return np.asarray(noises.stripes(c, 1) + c.between(0.2, 1) * noises.stripes(c.transposed(), 1).mT)
 
     # For each: its share of the strong files, and its chance in a mixed file and in a told one.
     kinds: list[tuple[float, float, float, Callable[[], Array]]] = [

@@ -41,7 +41,13 @@ class Pictures:
             pictures = np.array([_scaled(draw_picture(np.random.default_rng(n))) for n in range(drawn)])
             with publishing(cache) as partial, partial.open("wb") as stream:
                 np.save(stream, pictures)
-        self.drawn = np.load(cache, mmap_mode="r")
+        self._cache = cache
+
+    @property
+    def drawn(self) -> Array:
+        """Mapped at each use, so that a loader's workers share the pictures and are not sent copies."""
+        mapped: Array = np.load(self._cache, mmap_mode="r")
+        return mapped
 
     @property
     def summary(self) -> str:
@@ -51,7 +57,8 @@ class Pictures:
         """A picture with values from 0 to 1."""
         if rng.random() < _PUBLIC_SHARE:
             return self.public[int(rng.choice(len(self.public), p=self.shares))]
-        return np.asarray(self.drawn[rng.integers(len(self.drawn))])
+        drawn = self.drawn
+        return np.array(drawn[rng.integers(len(drawn))])
 
 
 def _scaled(picture: Array) -> Array:

@@ -158,5 +158,5 @@ def shading(c: Canvas) -> Array:
     """A ramp, a light sheet's profile or a vignette."""
     at = (c.turned(c.angle(0.75))[0] / 256 + c.uniform(-0.5, 0.5)) * c.between(0.5, 3.5)
     radial = c.chance(0.25) * c.between(0.5, 8) * (c.x**2 + c.y**2) / 256**2
-    found = at if c.chance(0.4) else np.exp(-np.minimum(at * at + radial, 30))
-    return found + c.uniform(0, 0.3) * c.field(128) if c.chance(0.25) else found
+    found: Array = at if c.chance(0.4) else np.exp(-np.minimum(at * at + radial, 30))
+    return np.asarray(found + c.uniform(0, 0.3) * c.field(128)) if c.chance(0.25) else found

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 from structnoise_infer.errors import UsageError
 from structnoise_train.loop import ranks
-from structnoise_train.loop.trainer import Network, Trainer
+from structnoise_train.loop.trainer import Trainer
 from structnoise_train.options import Observer
 
 MAX_MINUTES = 30 * 24 * 60
@@ -27,13 +28,13 @@ class Clock:
     def tell(self, stage: str) -> None:
         self.observer.progress(stage, self.spent / self.total)
 
-    def run(self, trainer: Trainer[Network], stage: str, share: Callable[[float], float]) -> None:
+    def run(self, trainer: Trainer[Any], stage: str, share: Callable[[float], float]) -> None:
         """Train for `share(left)` seconds, where `left` is what the earlier stages have left."""
         left = self.total - self.spent
         self._started -= trainer.record.seconds
         trainer.run(lambda: share(left), lambda: self.tell(stage))
 
-    def run_last(self, trainer: Trainer[Network], stage: str, seconds: float, steps: int = 0) -> None:
+    def run_last(self, trainer: Trainer[Any], stage: str, seconds: float, steps: int = 0) -> None:
         """Train for all that is left, less an export that takes `seconds` and the time of so many steps."""
 
         def share(left: float) -> float:

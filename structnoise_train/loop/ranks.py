@@ -4,12 +4,11 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
-Result = TypeVar("Result")
 # The others wait while the leader exports, which takes the largest preset minutes.
 _PATIENCE = timedelta(hours=1)
 
@@ -41,7 +40,7 @@ def local_rank() -> int:
     return int(os.environ.get("LOCAL_RANK", 0))
 
 
-def led(work: Callable[[], Result]) -> Result:
+def led[Result](work: Callable[[], Result]) -> Result:
     """The leader does the work, and all get its result. If it fails, torchrun stops the others."""
     shared: list[Any] = [None if dist.is_initialized() and rank() else work()]
     if dist.is_initialized():

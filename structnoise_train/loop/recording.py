@@ -2,18 +2,16 @@
 
 import copy
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Generic, TypeAlias
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from structnoise_train.loop.trainer import Network
-
-Figures: TypeAlias = dict[str, Tensor]
-Loss: TypeAlias = Callable[[Network, Sequence[Tensor]], tuple[Tensor, Figures]]
+type Figures = dict[str, Tensor]
+type Loss[Network] = Callable[[Network, Sequence[Tensor]], tuple[Tensor, Figures]]
 
 
-class Recorder(Generic[Network]):
+class Recorder[Network: nn.Module]:
     """Records each `kind` of step when it first comes, and from then on replays it.
 
     Steps of one kind have the same loss and shapes, and take nothing from the host.
@@ -55,7 +53,7 @@ class Recorder(Generic[Network]):
         def replay(inputs: Sequence[Tensor]) -> tuple[Tensor, Figures]:
             torch._foreach_copy_(held, list(inputs))
             graph.replay()
-            known = _Known.apply(total, found, *weights)  # type: ignore[no-untyped-call]
+            known = _Known.apply(total, found, *weights)
             return known, {name: one.clone() for name, one in figures.items()}
 
         return replay

@@ -4,12 +4,13 @@ import csv
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import msgspec
 import torch
 from msgspec import Struct
 from msgspec.structs import replace
+from torch import nn
 
 from structnoise_infer.engine.runtime import parse_device
 from structnoise_infer.errors import DeviceError, InputError, OutputError, UsageError
@@ -21,10 +22,9 @@ from structnoise_train.config import Schedule
 from structnoise_train.loop import ranks
 from structnoise_train.loop.checkpoint import CHECKPOINT
 from structnoise_train.loop.clock import Clock
-from structnoise_train.loop.trainer import Network, Record, Task, Trainer
+from structnoise_train.loop.trainer import Record, Task, Trainer
 from structnoise_train.options import Options, Recipe
 
-Result_co = TypeVar("Result_co", covariant=True)
 _STATE = FileKind.starting("the state of a run", rb'\{\s*"recipe": \{\s*"noisy":')
 # A run that has not been validated yet has no rows, and so no header.
 _LOG = FileKind.starting("a training log", rb"network,step,seconds,validation|\r\n\Z")
@@ -52,7 +52,7 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def beside(cls, out: Path) -> "RunFolder":
+    def beside(cls, out: Path) -> RunFolder:
         return cls(out.with_name(f"{out.name}.run"))
 
     @property
@@ -128,13 +128,15 @@ class Run:
     fallback: bool
     records: dict[str, Record] = field(default_factory=dict)
 
-    def trainer(self, name: str, task: Task[Network], schedule: Schedule) -> Trainer[Network]:
+    def trainer[Network: nn.Module](
+        self, name: str, task: Task[Network], schedule: Schedule
+    ) -> Trainer[Network]:
         trainer = Trainer(task, schedule, self.folder.path / f"{name}.pt", self.state.recipe.seed)
         self.records[name] = trainer.record
         return trainer
 
 
-class Method(Protocol[Result_co]):
+class Method[Result](Protocol):
     """One way to train. It is made from a recipe, a device and any earlier state, and reads its data then."""
 
     state: State
@@ -142,17 +144,17 @@ class Method(Protocol[Result_co]):
 
     def train(self, run: Run, clock: Clock) -> None: ...
 
-    def export(self, run: Run) -> Result_co:
+    def export(self, run: Run) -> Result:
         """From the checkpoints in the run's folder."""
 
 
-def carry_out(
-    make: Callable[[Recipe, torch.device, State | None], Method[Result_co]],
+def carry_out[Result](
+    make: Callable[[Recipe, torch.device, State | None], Method[Result]],
     recipe: Recipe,
     out: Path,
     minutes: float,
     options: Options,
-) -> Result_co:
+) -> Result:
     """Begin or resume the run beside `out`, train, and export."""
     clock, folder, device = (
         Clock(minutes, options.observer),
@@ -164,7 +166,7 @@ def carry_out(
         replace(method.state, credit=options.credit, notes=options.notes), folder, out, options.fallback
     )
 
-    def finish() -> Result_co:
+    def finish() -> Result:
         result = method.export(run)
         folder.write(replace(run.state, exported=True))
         return result

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -21,8 +21,6 @@ from structnoise_train.loop import ranks
 from structnoise_train.loop.checkpoint import load_checkpoint, save_checkpoint
 from structnoise_train.loop.muon import Muon
 
-Network = TypeVar("Network", bound=nn.Module)
-
 _SAVE_SECONDS = 30.0
 _ROUNDS, _FIRST_ROUND_STEPS = 12, 1000
 _MAX_SKIPS, _MAX_ROLLBACKS = 25, 2
@@ -33,7 +31,7 @@ _TIE = 0.003
 _ASTRAY = 0.5
 
 
-class Task(Protocol[Network]):
+class Task[Network: nn.Module](Protocol):
     network: Network
     epoch_steps: int
 
@@ -63,7 +61,7 @@ class Record:
     history: list[dict[str, float]] = field(default_factory=list)
 
 
-class _Loss(nn.Module, Generic[Network]):
+class _Loss[Network: nn.Module](nn.Module):
     """A task's loss as a module, which is what DistributedDataParallel wraps."""
 
     def __init__(self, task: Task[Network]) -> None:
@@ -74,7 +72,7 @@ class _Loss(nn.Module, Generic[Network]):
         return self.loss(step, done, rng)
 
 
-class Trainer(Generic[Network]):
+class Trainer[Network: nn.Module]:
     """Trains a task's network, carrying on from `checkpoint` if that exists.
 
     Under torchrun each rank draws its own batches, and the gradients are averaged.

@@ -61,7 +61,7 @@ def _specimens(c: Canvas, kind: str, sd: float, source: Callable[[Rng], Array]) 
         found = np.where(time < c.rng.integers(1, c.count), found, _moved(c, second))
     if c.chance(0.25):
         found = found * c.between(0.05, 1) + np.float32(sd * c.between(1, 14)) * _solids(c)
-    return np.maximum(found, 0) + np.float32(1e-3 * sd)
+    return np.asarray(np.maximum(found, 0) + np.float32(1e-3 * sd))
 
 
 def _wandering(c: Canvas, cell: int, planes: float) -> Array:

@@ -108,7 +108,7 @@ class Merger(nn.Module):
         *gates, free, log_gain = found.chunk(_TERMS + 2, 1)
         # With no neighbour that agrees, the plane stays exactly as it is.
         used = 1 - (-views[0] - views[1]).exp()
-        detail = used * (free + sum(map(torch.mul, gates, [*terms, *smoothed])) / 2)
+        detail = used * (free + sum(map(torch.mul, gates, [*terms, *smoothed], strict=True)) / 2)
         log_gain = used * log_gain.clamp(-5, 3) - views[0] / 2
         return Merged(sd * (terms[0] + detail), log_gain, shares.softmax(1), sd, used)
 

@@ -110,7 +110,7 @@ class MergerTask:
                 change = np.abs(crop[3, at[0].clip(0, count - 1)] - crop[3, centre]).max(0, keepdims=True)
                 own.append(np.concatenate([crop[:, centre], change]))
                 others.append(around)
-            lags.append(abs(centres[1] - centres[0]))
+            lags.append(abs(int(centres[1]) - int(centres[0])))
         parts = np.array(own), np.stack(others, 1), np.array(lags, np.float32)
         return Batch(*(torch.from_numpy(part).to(self.device) for part in parts))
 

@@ -22,7 +22,7 @@ class Encoded:
     estimate: Tensor
     features: list[Tensor]
 
-    def halves(self) -> tuple["Encoded", "Encoded"]:
+    def halves(self) -> tuple[Encoded, Encoded]:
         """Of the batch."""
         first, second = zip(*(one.chunk(2) for one in (self.estimate, *self.features)), strict=True)
         return Encoded(first[0], list(first[1:])), Encoded(second[0], list(second[1:]))

@@ -28,7 +28,7 @@ class Ladder(nn.Module):
         self.encoder, self.decoder = encoder, decoder
 
     @staticmethod
-    def of(config: LadderConfig) -> "Ladder":
+    def of(config: LadderConfig) -> Ladder:
         return Ladder(Encoder(config), Decoder(config))
 
     def prepare(self, whitener: Whitener, images: Tensor, mask: Tensor, noise_sd: float) -> None:

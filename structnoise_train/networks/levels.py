@@ -24,7 +24,7 @@ class LevelKeeper(nn.Module):
         self.register_buffer("dark_cover", torch.ones(()))
         self.register_buffer("dark_power", torch.ones(()))
 
-    def fit(self, darks: Tensor, mask: Tensor) -> "LevelKeeper":
+    def fit(self, darks: Tensor, mask: Tensor) -> LevelKeeper:
         padding = (0, -darks.shape[-1] % self.cell, 0, -darks.shape[-2] % self.cell)
         means, cover = self._regions(F.pad(darks, padding), F.pad(mask, padding))
         self.dark_cover, self.dark_power = cover.mean(), (means.square() * cover).mean()

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TypeAlias
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 
 from structnoise_infer.tiling import round_up
 
-Kernels: TypeAlias = tuple[int | tuple[int, int], int | tuple[int, int]]
+type Kernels = tuple[int | tuple[int, int], int | tuple[int, int]]
 FULL, LIGHT, POINTWISE = (3, 3), (3, 1), (1, 1)
 
 

@@ -17,7 +17,9 @@ def completed(
     """The estimate, its target and their mask. The target may be clean, or undersampled as the input is."""
     number = int(rng.integers(len(inputs.planes)))
     pair = np.stack([inputs.planes[number], targets.planes[number]])
-    pair = np.roll(pair[:, :: rng.choice([-1, 1]), :: rng.choice([-1, 1])], rng.integers(16, size=2), (1, 2))
+    pair = np.roll(
+        pair[:, :: rng.choice([-1, 1]), :: rng.choice([-1, 1])], rng.integers(16, size=2).tolist(), (1, 2)
+    )
     undersampled = kspace.is_undersampled(pair[1], decay)
     plane, other = _exchanged(pair, rng) if undersampled else pair
 

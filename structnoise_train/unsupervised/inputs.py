@@ -33,7 +33,7 @@ class Inputs:
     saved: SavedNoise | None
 
     @classmethod
-    def read(cls, recipe: Recipe) -> "Inputs":
+    def read(cls, recipe: Recipe) -> Inputs:
         saved = None if recipe.noise_model is None else load_noise_model(Path(recipe.noise_model))
         if saved is None:
             # With no images beside them, --dataset can only mean these frames.

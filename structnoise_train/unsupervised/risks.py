@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -13,7 +12,7 @@ from structnoise_infer.arrays import Float32
 from structnoise_train.data.standardised import Data
 from structnoise_train.networks.noise.base import NoiseModel, masked_mean
 
-Probed: TypeAlias = tuple[Tensor, Callable[[Tensor], Tensor]]
+type Probed = tuple[Tensor, Callable[[Tensor], Tensor]]
 """What the network is to be given in place of the images, and the loss of its estimate for that."""
 
 _PROBE, _CHANCE_SIGMAS = 0.45, 2

@@ -76,7 +76,7 @@ def _steps(file: h5py.File, frames: int, sides: tuple[int, ...]) -> dict[str, St
             starts[axis] = low + (high - low) / side / 2
     try:
         times = [datetime.fromisoformat(clock[f"TimePoint{n + 1}"]) for n in range(frames)]
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         times = []
     interval = even_interval([(time - times[0]).total_seconds() for time in times])
     return placed(stated_steps(T=(interval, "s"), **stated), **starts)

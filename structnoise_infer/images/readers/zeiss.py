@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
 from xml.etree import ElementTree
 
 import numpy as np
@@ -33,9 +32,9 @@ from structnoise_infer.images.stored import Stored
 from structnoise_infer.images.views import Joined
 
 # The sub-blocks at one place on the stage, one for each plane.
-_Tile: TypeAlias = list[SubBlock]
+type _Tile = list[SubBlock]
 # The file's own indices along each axis of an image.
-_Indices: TypeAlias = dict[str, list[int]]
+type _Indices = dict[str, list[int]]
 
 _AXES = "TZCRIHVB"
 _IMAGE = "Metadata/Information/Image"

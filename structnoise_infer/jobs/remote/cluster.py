@@ -11,7 +11,7 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from distributed import Client, KilledWorker, Reschedule, WorkerPlugin, get_worker
 from distributed.comm.addressing import resolve_address
@@ -23,7 +23,6 @@ from structnoise_infer.jobs.pool import Budget, Task
 from structnoise_infer.jobs.remote.messages import VERSIONS, SharedImage, unpack
 from structnoise_infer.jobs.remote.worker import Worker
 
-T = TypeVar("T")
 CONNECT_SECONDS = 5.0
 _RECEIVED_BYTES = 2**30
 _LOG = logging.getLogger("distributed.client")
@@ -56,7 +55,7 @@ class Cluster:
             self.close()
             raise
 
-    def map(self, tasks: Iterable[Task[T]], image: Image, monitor: Monitor) -> Generator[T, None, None]:
+    def map[T](self, tasks: Iterable[Task[T]], image: Image, monitor: Monitor) -> Generator[T]:
         shared, waiting = SharedImage.of(image), iter(tasks)
         running: deque[tuple[Any, int]] = deque()
         reporting = partial(

@@ -52,7 +52,7 @@ class SharedImage:
     signature: str
 
     @classmethod
-    def of(cls, image: Image) -> "SharedImage":
+    def of(cls, image: Image) -> SharedImage:
         assert image.request is not None
         return cls(image.request.absolute(), image.series, signature(image))
 
