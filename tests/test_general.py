@@ -109,7 +109,9 @@ def test_an_even_grating_stays_if_shot_noise_shows_that_it_is_light(general, rng
     assert np.sum(result.mean * grating) / np.sum(grating**2) == pytest.approx(1, abs=0.1)
 
 
-def test_a_bar_code_stays_and_the_same_stripes_go_if_they_are_added_after_the_light(general, rng):
+@pytest.mark.parametrize("seed", range(4))
+def test_a_bar_code_stays_and_the_same_stripes_go_if_they_are_added_after_the_light(general, seed):
+    rng = np.random.default_rng(seed)
     bars = gaussian_filter(rng.normal(size=256), 0.7) + 0 * CLEAN
     bars *= 15 / bars.std()
     light = np.maximum(45 + bars, 0)

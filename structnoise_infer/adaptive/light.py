@@ -55,10 +55,13 @@ def _modulates(removed: Float32, least: float) -> bool:
     The sign does not matter: where the model has strengthened a wave of light, it removed the opposite one.
     """
     shape = removed.shape[1:]
-    spectra = np.fft.rfft2(hann(shape) * np.nan_to_num(removed))
+    window = hann(shape)
+    spectra = np.fft.rfft2(window * np.nan_to_num(removed))
     power = np.square(np.abs(spectra)).mean(0)
     loud = power > _LOUD * np.median(power)
     structured, size = np.fft.irfft2(spectra * loud, shape), np.abs(np.fft.irfft2(spectra * ~loud, shape))
+    # Uneven stripes have a mean of their own under the window, which would pass for a modulation.
+    structured -= window * (structured * window).sum((1, 2), keepdims=True) / np.square(window).sum()
     products = size * structured
     needed = least * np.sqrt(size.sum() * (products * structured).sum())
     return bool(abs(products.sum()) > max(needed, _SIGNIFICANT * np.linalg.norm(products)))
