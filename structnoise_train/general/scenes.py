@@ -12,7 +12,7 @@ from structnoise_train.general import noises, specimens
 from structnoise_train.general.canvas import Canvas, Rng
 
 # A detailed picture under one strong kind of noise takes longest to learn, so it has a share of its own.
-_KINDS = {"strong": 0.43, "mixed": 0.28, "starved": 0.06, "told": 0.19, "none": 0.04}
+_KINDS = {"strong": 0.40, "mixed": 0.31, "starved": 0.06, "told": 0.19, "none": 0.04}
 _DARKS_SHARE, _DARK_PIXELS = 0.18, 2**16
 
 
@@ -49,8 +49,15 @@ def draw_scene(rng: Rng, shape: tuple[int, int, int], source: Callable[[Rng], Ar
         dashes = sd * c.between(1, 4) * specimens.dashes(c)
         truth[: c.count] += dashes - dashes.min()
         structured, grain_sd = sd * noises.stripes(all_planes, 0.9), sd * c.between(0.15, 1)
+    elif kind == "mixed" and c.chance(0.45):
+        # So is bright, straight structure under little or no structured noise, which the spectra mistake.
+        straight = specimens.fibres(c, True) if c.chance(0.6) else specimens.layers(c, True)
+        truth[: c.count] += sd * c.between(5, 80) * (straight - straight.min())
+        level = float(truth[: c.count].mean())
+        if c.chance(0.6):
+            structured, grain_sd = c.chance(0.3) * sd * noises.stripes(all_planes, 0.9), sd
     if kind in ("strong", "mixed") and c.chance(0.18):
-        # So are spots that only just stand out of the grain.
+        # And so are spots that only just stand out of the grain.
         truth[: c.count] += max(grain_sd, 0.1 * sd) * c.between(2, 6) * specimens.puncta(c)
     if kind == "told":
         added, slow = _told(c, ground, truth[: c.count], sd)

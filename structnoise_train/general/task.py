@@ -56,6 +56,10 @@ class Judged:
     def loss(self) -> Tensor:
         # The logarithm weighs easy and hard files alike; the root makes harm cost more than a missed gain.
         loss = 0.35 * self.share.log() + self.share.sqrt()
+        # A gain on the background must not pay for harm to a fibre or an edge.
+        harm = F.avg_pool2d((self.error.square() - self.true_noise.square()) * self.mask, 4).relu()
+        harm = 16 * harm.sum((1, 2, 3)) / self.mask.sum((1, 2, 3))
+        loss = loss + 1.2 * (harm / (self._mean(self.true_noise.square()) + 0.02) + 0.02).sqrt()
         # Light that is lost or gained over whole regions adds little to the error, and spoils measurements.
         coarse = [F.avg_pool2d(one, 16).square().mean((1, 2, 3)) for one in (self.error, self.true_noise)]
         loss = loss + 0.12 * (coarse[0] + 0.3 * coarse[1] + 1e-4).log()
