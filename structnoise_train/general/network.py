@@ -14,7 +14,7 @@ from structnoise_train.general.views import Blurs, FourierFilters, Steps, lesser
 from structnoise_train.networks.decoder import Decoder
 from structnoise_train.networks.ladder import draw_normals, precision
 
-STRIDE, HALO, PIXEL_BYTES = 32, 256, 420
+STRIDE, HALO, PIXEL_BYTES = 32, 288, 420
 # However small a plane is, its filters take a block of 256×256.
 LARGEST_BATCH = 128
 _FIRST, _SECOND = (48, 64, 80, 96), (32, 48, 48, 48)

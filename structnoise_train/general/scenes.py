@@ -214,7 +214,7 @@ def _masked(c: Canvas, noisy: Float32, truth: Float32, structured: Float32, kind
     if kind != "starved" and c.chance(0.09):
         top = float(noisy.mean() + c.uniform(1.5, 6) * noisy.std())
         cover(noisy >= top, top, 0.75)
-    if c.chance(0.07):
+    if c.chance(0.16):
         across, along = c.turned(c.angle(0.6))
         across, along = np.abs(across) / c.width, np.abs(along) / c.height
         edge = np.hypot(across, along) if c.chance(0.4) else np.maximum(across, along)
