@@ -95,11 +95,11 @@ def test_what_cannot_be_measured_is_refused(model, labels, options, error, words
 
 def region_figures(name, rng):
     """The variance ratio and the coverage of pixels, and then of small and large regions."""
-    truth = np.array([tissue(rng, (128, 128)) for _ in range(12)])
+    truth = np.array([tissue(rng, (128, 128)) for _ in range(24)])
     noisy = truth + scmos_noise(rng, truth.shape)
     result = denoise(noisy, model=name, axes="TYX", settings=Settings(samples=15, save_samples=15))
     for rows, columns in ((1, 1), (3, 3), (8, 8), (32, 32), (32, 1), (1, 32)):
-        shape = (-1, 12, 128 // rows, rows, 128 // columns, columns)
+        shape = (-1, len(truth), 128 // rows, rows, 128 // columns, columns)
         error, samples = (
             one[..., : shape[2] * rows, : shape[4] * columns].reshape(shape).mean((3, 5))
             for one in (result.mean + result.offsets[0] - truth, result.samples)
