@@ -109,6 +109,14 @@ def test_faults_of_the_sensor_go_and_beads_stay(general, rng, fault):
     judge(general, scan, truth, beads, 0.25)
 
 
+@pytest.mark.parametrize("seed", [1, 2, 4])
+def test_a_few_lines_of_another_gain_are_not_kept_as_light(general, seed):
+    rng, truth, gains = np.random.default_rng(seed), 400 + 700 * NUCLEI, np.ones(256)
+    gains[rng.choice(256, 6)] = rng.choice([0, 0.5, 1.5, 2], 6)
+    scan = rng.poisson(truth * gains)
+    assert rms(denoise(scan, model=general, settings=FAST).mean - truth) < 0.25 * rms(scan - truth)
+
+
 @pytest.mark.parametrize("stripes", ["rows", "columns"])
 def test_shadows_and_curtains_go_on_the_users_word(general, rng, stripes):
     streaks = gaussian_filter(rng.normal(size=SHAPE), (1.3, 70) if stripes == "rows" else (50, 1.3))

@@ -11,6 +11,8 @@ from structnoise_infer.stats.periodograms import GRID, RADIUS, Periodograms, han
 _LEAST_SHARE, _LEAST_STRUCTURED_SHARE = 0.05, 0.3
 # In the grain's power.
 _LARGE, _HUGE = 0.5, 4
+# The median square over the mean square, which is 0.45 for a Gaussian.
+_DENSE = 0.15
 _LONGEST_PERIOD, _LOBE, _LOUD = 48, 2, 8
 # Of the noise's sd. Uneven gains and faint shadows modulate it too, but they make no even wave.
 _WAVE_MODULATION, _OTHER_MODULATION = 0.025, 0.08
@@ -40,7 +42,10 @@ def structure_in(removed: Float32, kept: Float32, darks: Float32 | None) -> Stru
     # Of a bright line, a sliver may go. That is no reason to keep all structure.
     matters = wave > _LARGE * grain or wave > Periodograms.of(kept).mean[near].sum()
     if not (matters and wave > max(_LEAST_STRUCTURED_SHARE * excess.sum(), _LEAST_SHARE * power.sum())):
-        return Structure(bool(excess.sum() > _HUGE * grain) and _modulates(removed, _OTHER_MODULATION), None)
+        # A few dead or hot lines change the noise in them too, but a bar code fills the frame.
+        squares = np.square(removed[np.isfinite(removed)])
+        bars = excess.sum() > _HUGE * grain and np.median(squares) > _DENSE * squares.mean()
+        return Structure(bool(bars) and _modulates(removed, _OTHER_MODULATION), None)
     if darks is None:
         is_light = _modulates(removed, _WAVE_MODULATION)
     else:
