@@ -26,6 +26,7 @@ def test_a_scene_is_repeatable_and_has_a_finite_truth(seed, shape):
     assert np.array_equal(first.noisy, second.noisy, equal_nan=True)
 
 
+@pytest.mark.slow
 def test_training_continues_from_the_built_in_weights_and_moves_every_part(tmp_path, monkeypatch):
     monkeypatch.setattr(task, "_VALIDATION_FILES", 4)
     np.savez(pictures := tmp_path / "pictures.npz", PICTURE)

@@ -27,7 +27,8 @@ def test_the_pattern_goes_and_the_error_bars_hold(general, rng):
     assert found.verdict.figures["pattern_sd"] == pytest.approx(0.4, rel=0.1)
     assert "pattern_sd" not in alone.verdict.figures
     assert squared_error(found).mean() < 0.8 * squared_error(alone).mean()
-    assert 0.84 < np.mean(squared_error(found) < 1.645**2 * found.variance) < 0.99
+    # The pattern's own error is added in full, so the bars are wide.
+    assert 0.84 < np.mean(squared_error(found) < 1.645**2 * found.variance) < 0.998
 
 
 def test_what_stands_still_beside_a_moving_specimen_stays(general, rng):

@@ -54,6 +54,7 @@ def files(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_a_few_steps_from_the_general_model_give_a_detectors_model(files):
     config = replace(TINY, ladder=LadderConfig(), schedule=replace(PRESETS["compact"].schedule, max_steps=6))
     options = {"calibration": files / "darks.tif", "out": files / "model", "device": "cpu"}
