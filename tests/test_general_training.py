@@ -26,6 +26,21 @@ def test_a_scene_is_repeatable_and_has_a_finite_truth(seed, shape):
     assert np.array_equal(first.noisy, second.noisy, equal_nan=True)
 
 
+def test_a_general_model_that_is_worse_than_the_built_in_one_is_not_exported(tmp_path, monkeypatch):
+    monkeypatch.setattr(task, "_VALIDATION_FILES", 4)
+    np.savez(pictures := tmp_path / "pictures.npz", PICTURE)
+    schedule = replace(SCHEDULE, batch=4, max_steps=1)
+    found = train_general(
+        pictures, out=tmp_path / "new", start=None, schedule=schedule, drawn=2, device="cpu"
+    )
+    assert "copy of the general model" in found.notes
+    assert "squared error" in found.notes
+    written, built_in = (
+        denoise(scan((64, 64)), model=one, settings=FAST) for one in (tmp_path / "new", "general")
+    )
+    assert np.array_equal(written.mean, built_in.mean)
+
+
 @pytest.mark.slow
 def test_training_continues_from_the_built_in_weights_and_moves_every_part(tmp_path, monkeypatch):
     monkeypatch.setattr(task, "_VALIDATION_FILES", 4)

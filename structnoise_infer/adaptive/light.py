@@ -43,8 +43,7 @@ def structure_in(removed: Float32, kept: Float32, darks: Float32 | None) -> Stru
     matters = wave > _LARGE * grain or wave > Periodograms.of(kept).mean[near].sum()
     if not (matters and wave > max(_LEAST_STRUCTURED_SHARE * excess.sum(), _LEAST_SHARE * power.sum())):
         # A few dead or hot lines change the noise in them too, but a bar code fills the frame.
-        squares = np.square(removed[np.isfinite(removed)])
-        bars = excess.sum() > _HUGE * grain and np.median(squares) > _DENSE * squares.mean()
+        bars = excess.sum() > _HUGE * grain and _is_dense(removed)
         return Structure(bool(bars) and _modulates(removed, _OTHER_MODULATION), None)
     if darks is None:
         is_light = _modulates(removed, _WAVE_MODULATION)
@@ -52,6 +51,11 @@ def structure_in(removed: Float32, kept: Float32, darks: Float32 | None) -> Stru
         theirs = Periodograms.of(darks).mean
         is_light = bool((theirs - np.median(theirs))[near].sum() < _IN_DARKS * wave)
     return Structure(is_light, float(1 / RADIUS[row, column]))
+
+
+def _is_dense(removed: Float32) -> bool:
+    squares = np.square(removed[np.isfinite(removed)])
+    return bool(np.median(squares) > _DENSE * squares.mean())
 
 
 def _modulates(removed: Float32, least: float) -> bool:

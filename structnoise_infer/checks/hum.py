@@ -101,9 +101,12 @@ def _wander(spectrum: Array, frequencies: Array) -> Array:
     reach = (_WANDER + _WANDER_PER_PITCH * np.abs(frequencies)) * len(frequencies)
     for step in range(1, len(frequencies) // 2):
         moved = np.maximum(np.roll(lines, 1, axis=0), np.roll(lines, -1, axis=0))
-        lines = np.maximum(lines, moved * (step <= reach))
+        moved *= step <= reach
+        lines = np.maximum(lines, moved)
     # A line that drifts far was also spread out during the calibration, and is higher in a single frame.
-    return np.asarray(lines * np.minimum(reach / reach.min(), _GATHERED))
+    gathered: Array = reach / reach.min()
+    lines *= gathered.clip(max=_GATHERED)
+    return lines
 
 
 def _draws(one: Direct, other: Direct, narrow: Array) -> Array:

@@ -117,7 +117,8 @@ def _compare(
         if first[2, present].any() and second[2, present].any():
             sides = None if before is None else merger_input(before, scale, noise), second
             merged = merge(model.graph_from(FILE), first, [sides], whole(first.shape), noise)
-            means, _, residuals = np.array([first[:, present], second[:, present]], float).swapaxes(0, 1)
+            both = first[:, present], second[:, present]
+            means, _, residuals = np.array(both, float).swapaxes(0, 1)
             repeats = residuals[0] @ residuals[1] / np.linalg.norm(residuals, axis=1).prod()
             unlike = np.var(means[0] - means[1]) / (means.var(1).sum() + _FAINT * residuals.var())
             found.append((merged[1].sum(dtype=float) / first[1].sum(dtype=float), repeats, unlike))

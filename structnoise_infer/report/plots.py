@@ -85,7 +85,8 @@ def histogram(
 def _points(series: Series, log_y: bool) -> Array:
     points = np.column_stack([np.asarray(series.x, np.float64), np.asarray(series.y, np.float64)])
     if log_y:
-        points[:, 1] = np.log10(np.where(points[:, 1] > 0, points[:, 1], np.nan))
+        y = points[:, 1]
+        points[:, 1] = np.log10(np.where(y > 0, y, np.nan))
     points[~np.isfinite(points).all(axis=1)] = np.nan
     return points
 

@@ -36,7 +36,9 @@ class Derived:
             np.bincount(ranges[present], weights, len(edges) + 1)
             for weights in (self.noise[present] ** 2, None)
         )
-        return np.asarray(self.noise / np.sqrt(np.maximum(sums / np.maximum(counts, 1), 1e-30))[ranges])
+        power: Array = sums / counts.clip(1)
+        rms: Array = np.sqrt(power.clip(1e-30))
+        return self.noise / rms[ranges]
 
     def as_darks(self, offset: float, gain: float, at_offset: float) -> Float32:
         """The noise as it would be at the level `offset`, where its white part has the variance `at_offset`.

@@ -56,7 +56,8 @@ def _mean_frame(planes: Sequence[Array]) -> tuple[Array, Array]:
         whole = np.isfinite(ranked).all(axis=0)
         ranked[:, ~whole] = 0
         middle = np.median(ranked, axis=0)
-        scatter = 1.5 * np.median(np.abs(ranked - middle), axis=0)
+        distances = np.abs(ranked - middle)
+        scatter = 1.5 * np.median(distances, axis=0)
         scatter = np.maximum(scatter, blur(scatter, 5, 5))
         limit = np.where(whole & (scatter > 0), _OUTLYING * scatter, np.inf)
     total, count = np.zeros((2, *planes[0].shape))

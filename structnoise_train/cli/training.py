@@ -202,6 +202,7 @@ def train_general(
     minutes: Minutes = 30,
     seed: options.Seed = 0,
     device: Device = "auto",
+    fallback: Fallback = True,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train the general model on, with made-up specimens and detectors. Repeat the command to resume it."""
@@ -216,10 +217,11 @@ def train_general(
             seed=seed,
             device=device,
             overwrite=overwrite,
+            fallback=fallback,
             observer=observer,
         )
     if leads():
-        say(f"Wrote {out}, which has now had {manifest.training.steps:,} steps.")
+        say(f"Wrote {out}, which has had {manifest.training.steps:,} steps.")
 
 
 @app.command()

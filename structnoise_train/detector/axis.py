@@ -95,7 +95,8 @@ def _quiet(power: Array, share: float = 0.25) -> Array:
     across, along = np.abs(_frequencies(power.shape[-1]))
     oblique = (np.minimum(across, along) > 0.04) & (np.hypot(across, along) < _RING[0])
     order = np.argsort(power[:, oblique].mean(axis=1))
-    return np.asarray(power[order[: max(_LEAST_TILES, int(share * len(power)))]])
+    count = max(_LEAST_TILES, int(share * len(power)))
+    return power.take(order[:count], 0)
 
 
 def _fall(power: Array) -> float:
@@ -165,13 +166,11 @@ def _peak(power: Array, variance: float, lines: Lines) -> _Flaw:
     """The narrow peak that stands out most, in every direction and in most tiles."""
     spectrum = np.median(power, axis=0) + 1e-6 * variance
     side = len(spectrum)
-    around = np.max(
-        [
-            np.sqrt(np.roll(spectrum, (y, x), (0, 1)) * np.roll(spectrum, (-y, -x), (0, 1)))
-            for y, x in ((3, 0), (0, 3), (2, 2), (2, -2))
-        ],
-        axis=0,
-    )
+    products = [
+        np.roll(spectrum, (y, x), (0, 1)) * np.roll(spectrum, (-y, -x), (0, 1))
+        for y, x in ((3, 0), (0, 3), (2, 2), (2, -2))
+    ]
+    around = np.max(products, axis=0) ** 0.5
     across, along = _frequencies(side)
     contrast = np.log(spectrum / around) - 5 / np.sqrt(len(power))
     # A wave has two peaks, each of which the taper spreads over 2.25 frequencies.

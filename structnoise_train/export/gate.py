@@ -40,11 +40,15 @@ class Comparison:
 
     @property
     def failures(self) -> tuple[str, ...]:
-        return tuple(
-            f"Its {one.name} is {one.trained:.3g}; the limit is {max(one.limit, one.default):.3g}."
-            for one in self.criteria
-            if not one.passed
-        )
+        return failures_of(self.criteria)
+
+
+def failures_of(criteria: Sequence[Criterion]) -> tuple[str, ...]:
+    return tuple(
+        f"Its {one.name} is {one.trained:.3g}; the limit is {max(one.limit, one.default):.3g}."
+        for one in criteria
+        if not one.passed
+    )
 
 
 def held_tiles(planes: Sequence[Float32], side: int) -> Float32:

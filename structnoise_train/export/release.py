@@ -16,6 +16,9 @@ from structnoise_train.export.write import with_card, write_bundle
 from structnoise_train.loop.run import Run
 from structnoise_train.loop.trainer import Record
 
+FELL_BACK = "The trained model failed the gate, so this is a copy of the general model."
+EXPORTED_ANYWAY = "The trained model failed the gate, and was exported all the same."
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -44,10 +47,9 @@ def release(
     chosen, failures, recipe = trained, comparison.failures, run.state.recipe
     fell_back = bool(failures) and run.fallback
     if failures:
-        verdict = "The trained model failed the gate, and was exported all the same."
+        verdict = FELL_BACK if fell_back else EXPORTED_ANYWAY
         if fell_back:
             chosen = read_model(BUILT_IN_DEFAULT)
-            verdict = "The trained model failed the gate, so this is a copy of the general model."
             if recipe.stripes != "auto":
                 verdict += f" Denoise with --stripes {recipe.stripes}."
             if trained.manifest.training.noise_source == "darks":

@@ -125,7 +125,8 @@ def _sinogram(rng: Rng) -> Array:
     angle, place = np.linspace(0, np.pi * rng.choice([1, 2]), SIDE)[:, None], np.arange(SIDE) - SIDE / 2
 
     def chord(radius: Array | float, centre: Array) -> Array:
-        return np.asarray(np.sqrt(np.maximum(radius**2 - (place - centre) ** 2, 0)))
+        square: Array = radius**2 - (place - centre) ** 2
+        return np.sqrt(square.clip(0))
 
     path = np.zeros((SIDE, SIDE))
     for number in range(round(between(rng, 3, 80))):

@@ -49,17 +49,23 @@ class Judged:
     @cached_property
     def share(self) -> Tensor:
         """For each crop, the squared error over the input's."""
-        return (self._mean(self.error.square()) + _ERROR_FLOOR) / (
-            self._mean(self.true_noise.square()) + 0.02
-        )
+        return (self._mean(self.error.square()) + _ERROR_FLOOR) / self._input_error
+
+    @cached_property
+    def harm(self) -> Tensor:
+        """For each crop, the squared error that was added in blocks of 4 × 4, over the input's."""
+        added = F.avg_pool2d((self.error.square() - self.true_noise.square()) * self.mask, 4).relu()
+        return self._mean(F.interpolate(added, scale_factor=4)) / self._input_error
+
+    @cached_property
+    def _input_error(self) -> Tensor:
+        return self._mean(self.true_noise.square()) + 0.02
 
     def loss(self) -> Tensor:
         # The logarithm weighs easy and hard files alike; the root makes harm cost more than a missed gain.
         loss = 0.35 * self.share.log() + self.share.sqrt()
         # A gain on the background must not pay for harm to a fibre or an edge.
-        harm = F.avg_pool2d((self.error.square() - self.true_noise.square()) * self.mask, 4).relu()
-        harm = 16 * harm.sum((1, 2, 3)) / self.mask.sum((1, 2, 3))
-        loss = loss + 1.2 * (harm / (self._mean(self.true_noise.square()) + 0.02) + 0.02).sqrt()
+        loss = loss + 1.2 * (self.harm + 0.02).sqrt()
         # Light that is lost or gained over whole regions adds little to the error, and spoils measurements.
         coarse = [F.avg_pool2d(one, 16).square().mean((1, 2, 3)) for one in (self.error, self.true_noise)]
         loss = loss + 0.12 * (coarse[0] + 0.3 * coarse[1] + 1e-4).log()

@@ -1,12 +1,13 @@
 """Train and freeze the general model."""
 
+import copy
 from pathlib import Path
 
 import numpy as np
 import torch
 from msgspec.structs import replace
 
-from structnoise_infer.catalog import read_model
+from structnoise_infer.catalog import BUILT_IN_DEFAULT, read_model
 from structnoise_infer.engine.example import synthetic_image
 from structnoise_infer.errors import OutputError, UsageError
 from structnoise_infer.frozen.bundle import WEIGHTS, Bundle, pack_arrays
@@ -15,7 +16,10 @@ from structnoise_infer.stats.survey import survey
 from structnoise_infer.tiling import round_up
 from structnoise_train.config import Schedule
 from structnoise_train.export.blend import blend_of
-from structnoise_train.export.write import claim, seal_model, versions, write_bundle
+from structnoise_train.export.gate import failures_of
+from structnoise_train.export.release import EXPORTED_ANYWAY, FELL_BACK
+from structnoise_train.export.write import claim, seal_model, versions, with_card, write_bundle
+from structnoise_train.general.comparison import compare
 from structnoise_train.general.graphs import export_general, weights_in
 from structnoise_train.general.network import HALO, LARGEST_BATCH, PIXEL_BYTES, STRIDE, General
 from structnoise_train.general.sources import CREDIT, DRAWN, Pictures
@@ -54,12 +58,15 @@ def train_general(
     device: str = "auto",
     credit: str = CREDIT,
     overwrite: bool = False,
+    fallback: bool = True,
     observer: Observer | None = None,
 ) -> Manifest:
     """Train the reader, the encoder and the decoder on files that are made up from clean pictures.
 
     `pictures` is an .npz of grey pictures; `drawn` procedural ones are added. Training continues from the
     model `start`, or with None begins anew. The same call resumes an unfinished run from `<out>.run`.
+    If the model is worse than the built-in one, the manifest's `notes` say so, and with `fallback` that
+    one is written instead.
     """
     clock, out, chosen = Clock(minutes, observer), Path(out).resolve(), choose_device(device)
     folder, earlier = RunFolder.beside(out), None if start is None else read_model(start)
@@ -79,7 +86,21 @@ def train_general(
         clock.run_last(trainer, "general model", _FINISH_SECONDS)
         folder.write_log({"general": trainer.record})
         training = describe_training(task, trainer.record, seed, earlier)
-        return ranks.led(lambda: freeze_general(task, trainer.result(), training, credit, out))
+        manifest = ranks.led(lambda: _release(task, trainer.result(), training, credit, out, fallback))
+    if manifest.notes:
+        clock.observer.note(manifest.notes)
+    return manifest
+
+
+def _release(
+    task: GeneralTask, network: General, training: Training, credit: str, out: Path, fallback: bool
+) -> Manifest:
+    built_in, default = read_model(BUILT_IN_DEFAULT), copy.deepcopy(network)
+    load_weights(default, built_in)
+    failures = failures_of(compare(task, network, default))
+    model = built_in if failures and fallback else freeze_general(task, network, training, credit)
+    notes = " ".join([FELL_BACK if fallback else EXPORTED_ANYWAY, *failures]) if failures else ""
+    return write_bundle(with_card(replace(model.manifest, notes=notes), model.files), out)
 
 
 def load_weights(network: General, model: Bundle) -> None:
@@ -105,9 +126,7 @@ def describe_training(task: GeneralTask, record: Record, seed: int, earlier: Bun
 
 
 @torch.no_grad()
-def freeze_general(
-    task: GeneralTask, network: General, training: Training, credit: str, out: Path
-) -> Manifest:
+def freeze_general(task: GeneralTask, network: General, training: Training, credit: str) -> Bundle:
     # Rounded first, so that the graphs hold the very weights that training would continue from.
     weights = {name: values.half() for name, values in network.state_dict().items()}
     network.load_state_dict(weights)
@@ -137,4 +156,4 @@ def freeze_general(
     rest = {name: one for name, one in arrays.items() if not np.array_equal(one, held.get(name, ()))}
     files = graphs | {WEIGHTS: pack_arrays(rest)}
     stored = {name: np.asarray(one.numpy(), np.float16) for name, one in guide.items()}
-    return write_bundle(seal_model(manifest, files, stored), out)
+    return seal_model(manifest, files, stored)

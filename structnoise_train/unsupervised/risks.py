@@ -73,7 +73,8 @@ def _has_hard_floor(windows: Float32, sd: float) -> bool:
     """Whether pixels pile up at the lowest value, as from a photomultiplier in dim light."""
     values = windows[:, :-1, :-1]
     # Padding does not count.
-    values = values[np.abs(values - windows[:, 1:, :-1]) + np.abs(values - windows[:, :-1, 1:]) > 0]
+    steps = np.abs(values - windows[:, 1:, :-1]) + np.abs(values - windows[:, :-1, 1:])
+    values = values[steps > 0]
     return bool(
         values.size and np.mean(values < np.quantile(values, 0.001) + _FLOOR_WIDTH * sd) > _FLOOR_SHARE
     )

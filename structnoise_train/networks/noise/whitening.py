@@ -38,12 +38,15 @@ class Whitener(nn.Module):
         padded = F.pad(noise[:, 0], (LINE, PATCH, LINE, 0)).cpu().numpy()
         frame, row, column = rng.integers(noise[:, 0].shape, size=(_FIT_PIXELS, 3)).T
         row, column = row + LINE, column + LINE
-        past = padded[frame[:, None], row[:, None] - _TAPS[:, 0], column[:, None] - _TAPS[:, 1]]
-        past = past.astype(np.float64)
+        up, left = _TAPS.T
+        taps = frame[:, None], row[:, None] - up, column[:, None] - left
+        past = padded[taps].astype(np.float64)
         # The ridge settles taps that small frames never reach.
         normal = past.T @ past + 1e-4 * _FIT_PIXELS * np.eye(len(_TAPS))
-        weights = np.linalg.solve(normal, past.T @ padded[frame, row, column])
-        self.kernel[_TAPS[:, 0], PATCH + _TAPS[:, 1]] = -torch.from_numpy(weights).to(self.kernel)
+        present = padded[frame, row, column]
+        products = past.T @ present
+        weights = np.linalg.solve(normal, products)
+        self.kernel[up, PATCH + left] = -torch.from_numpy(weights).to(self.kernel)
 
     def forward(self, planes: Tensor, transpose: bool = False) -> Tensor:
         # The FFT is several times faster to train through; convolutions run on every ONNX device.
