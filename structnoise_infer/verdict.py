@@ -46,6 +46,11 @@ def notes_on(figures: Mapping[str, float | None]) -> list[str]:
     ]
     if figures.get("structure_kept"):
         notes.insert(0, "all structure was kept, since its stripes or waves are in the light itself")
+    if figures.get("darks_unplaced"):
+        notes.append(
+            "the darks have another size, so their fixed pattern was not subtracted. If the scan is a crop "
+            "of their field, give its corner with --origin ROW COLUMN"
+        )
     if period := figures.get("hum_period"):
         notes.append(
             f"an even wave of {period:.3g} pixels was removed as hum. If it is the specimen, "

@@ -209,6 +209,8 @@ def test_darks_remove_a_fixed_pattern_that_the_scan_alone_cannot_show(general, r
     assert rms(with_darks.mean - CLEAN) < 0.5 * rms(without.mean - 100 - CLEAN)
     corrected = denoise(scan - pattern, model=general, calibration=darks[0] - pattern, settings=FAST)
     assert rms(corrected.mean - CLEAN) < 0.2
+    crop = denoise(scan[8:, 8:], model=general, calibration=darks, settings=FAST)
+    assert ["--origin" in " ".join(one.verdict.notes) for one in (with_darks, crop)] == [False, True]
 
 
 def test_darks_give_the_offset_and_wrong_ones_are_refused(general, model):

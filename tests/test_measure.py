@@ -5,12 +5,23 @@ import io
 
 import numpy as np
 import pytest
+from PIL import Image
 from scans import save, scan
 from scipy import stats
 
-from structnoise_infer import InputError, Settings, UsageError, denoise, measure, measure_function
+from structnoise_infer import (
+    InputError,
+    MismatchError,
+    Settings,
+    UsageError,
+    denoise,
+    denoise_file,
+    measure,
+    measure_function,
+)
 from structnoise_infer.measuring import functions
 from structnoise_infer.measuring.intervals import student_interval
+from structnoise_infer.measuring.table import write_csv
 from structnoise_infer.synthetic import scmos_noise, tissue
 
 FEW = Settings(samples=20)
@@ -85,7 +96,7 @@ def test_a_function_gets_the_saved_samples_a_few_at_a_time(model, monkeypatch):
         (0 * LABELS, {}, InputError, "no label to measure"),
         (LABELS, {"background": 9}, InputError, "no label 9"),
         (LABELS, {"ratio": (0, 1)}, InputError, "no channel 1"),
-        (LABELS, {"settings": Settings(fast=True)}, UsageError, "--fast"),
+        (LABELS, {"settings": Settings(fast=True)}, UsageError, "need from 4 to"),
     ],
 )
 def test_what_cannot_be_measured_is_refused(model, labels, options, error, words):
@@ -137,3 +148,34 @@ def test_the_command_writes_a_table_and_replaces_only_its_own(cli, tmp_path):
     assert [cli("measure", *files, "--samples", 4, *one).code for one in options] == [0, 1, 0, 1]
     assert (table.read_text(), notes.read_text()) == (printed.out, "mine")
     assert len(list(tmp_path.iterdir())) == 4
+
+
+@pytest.mark.parametrize("suffix", ["png", "bmp", "tif"])
+@pytest.mark.parametrize(
+    "palette", [[0, 0, 0, 200, 200, 200, 100, 100, 100], [0, 0, 0, 255, 0, 0, 0, 90, 255]]
+)
+def test_labels_keep_their_numbers_whatever_their_palette(model, tmp_path, suffix, palette):
+    labels, values = (LABELS % 700).astype(np.uint8), scan((64, 64))
+    picture = Image.fromarray(labels)
+    picture.putpalette(palette)
+    picture.save(path := tmp_path / f"labels.{suffix}")
+    found, expected = (measure(values, one, model=model, settings=FEW) for one in (path, labels))
+    assert found == expected
+
+
+@pytest.mark.parametrize("format", ["zarr", "tiff"])
+def test_a_result_is_not_taken_for_the_scan(tmp_path, format):
+    save(path := tmp_path / "scan.tif", scan((64, 64)))
+    (outcome,) = denoise_file(path, settings=Settings(fast=True), format=format)
+    with pytest.raises(MismatchError, match="result of structnoise"):
+        measure(outcome.output, LABELS)
+    with pytest.raises(MismatchError, match="Give the noisy scan"):
+        denoise_file(outcome.output, tmp_path / "again")
+
+
+def test_cellposes_working_file_and_a_spreadsheets_name_are_explained(model, tmp_path):
+    np.save(path := tmp_path / "cells_seg.npy", {"masks": LABELS})
+    with pytest.raises(InputError, match="Save its masks"):
+        measure(scan((64, 64)), path, model=model)
+    with pytest.raises(UsageError, match=r"cells\.csv"):
+        write_csv([], tmp_path / "cells.xlsx")

@@ -31,6 +31,12 @@ def test_the_pattern_goes_and_the_error_bars_hold(general, rng):
     assert 0.84 < np.mean(squared_error(found) < 1.645**2 * found.variance) < 0.998
 
 
+def test_an_origin_with_no_darks_changes_nothing(general, rng):
+    scan = MOVING + 0.4 * rng.normal(size=MOVING.shape[1:]) + 0.1 * rng.normal(size=MOVING.shape)
+    placed = denoise(scan, model=general, settings=Settings(fast=True, origin=(3, 3)))
+    assert np.array_equal(placed.mean, denoise(scan, model=general, settings=FAST).mean)
+
+
 def test_what_stands_still_beside_a_moving_specimen_stays(general, rng):
     rows, columns = np.indices(MOVING.shape[1:])
     still = np.exp(-((columns - 30) ** 2) / 3) * (rows > 20) + 2 * np.exp(

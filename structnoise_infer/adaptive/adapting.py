@@ -87,6 +87,8 @@ def adapt(
         "median": float(np.nanmedian(pixels[:: 1 + len(pixels) // 8])),
         "white_noise_sd": float(np.sqrt(np.median(adaptation.noise_spectrum))),
     } | ({} if pattern is None else {"pattern_sd": float(pattern.std())})
+    if darks and darks.mean and not place_within(darks.mean.frame.shape, image.shape, settings.origin):
+        figures["darks_unplaced"] = 1
     if min(image.shape[-2:]) < MIN_SIDE or np.isfinite(pixels).sum() < MIN_PIXELS:
         return replace(adaptation, verdict=Verdict("not checked", (TOO_FEW,), figures))
     tested = audited(adaptation)

@@ -66,9 +66,9 @@ def _notes(record: Record) -> Iterator[str]:
     for channel in record.channels:
         where = f"channel {channel.index}: " if len(record.channels) > 1 else ""
         if (sd := channel.fit.figures.get("noise_sd")) is not None:
-            yield f"{where}estimated noise: an sd of about {sd:.2g}"
+            yield f"{where}estimated noise: an sd of about {_rounded(sd)}"
         if (sd := channel.fit.figures.get("pattern_sd")) is not None:
-            yield f"{where}fixed pattern removed: an sd of {sd:.2g}"
+            yield f"{where}fixed pattern removed: an sd of {_rounded(sd)}"
         if channel.context:
             yield f"{where}planes used on each side along {channel.context_axis}: {channel.context}"
         elif record.context:
@@ -84,6 +84,11 @@ def _notes(record: Record) -> Iterator[str]:
             yield f"{where}constant or padding pixels, which are copied: {channel.copied_pixels:,}"
         if channel.clipped_pixels:
             yield f"warning: {where}pixels clipped to fit {record.dtype}: {channel.clipped_pixels:,}"
+
+
+def _rounded(value: float) -> str:
+    """Two digits, and no exponent for ordinary counts."""
+    return f"{float(f'{value:.2g}'):g}"
 
 
 def summarise(outcomes: Batch) -> None:

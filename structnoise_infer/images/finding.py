@@ -92,6 +92,14 @@ def list_entries(folder: Path, known: Headers) -> Listing:
         return _once_each(_sort_out(entries, known), known)
 
 
+def is_result(path: Path) -> bool:
+    """Whether structnoise wrote this image."""
+    with guarded(path):
+        if is_zarr(path):
+            return _OWN_MARK in _zarr_attributes(path)
+        return path.is_file() and _header(path, {}).is_own
+
+
 def _no_images(given: str | Path, found: Listing) -> InputError:
     reasons = [f"; {one.path.name} {one.reason}" for one in found.left_out[:_NAMED_IN_ERRORS]]
     rest = len(found.left_out) - len(reasons)
@@ -157,7 +165,7 @@ def _why_left_out(path: Path, known: Headers) -> LeftOut | None:
     try:
         with guarded(path):
             if is_zarr(path):
-                return result if _OWN_MARK in _zarr_attributes(path) else None
+                return result if is_result(path) else None
             if path.is_dir():
                 return LeftOut(path, SUBFOLDER)
             if path.exists() and not path.is_file():

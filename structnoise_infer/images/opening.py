@@ -36,6 +36,8 @@ def _opened(request: Request) -> Iterator[list[Image]]:
     with closing(Access()) as access:
         with guarded(request.path), without_warnings():
             arrays = [read_stack(request, access)] if request.slices else read_file(request, access)
+            if request.indexed:
+                arrays = [one.indexed or one for one in arrays]
             images = arrange(request, arrays, request.axes)
         yield images
 

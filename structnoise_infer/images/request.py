@@ -16,6 +16,7 @@ class Request:
     """If there are `slices`, they are read as one stack, and `path` only names it.
 
     `frames` chooses within a tomography file, which keeps its flats and darks beside the projections.
+    With `indexed`, no palette is applied, as a label image needs.
     """
 
     path: Path
@@ -24,6 +25,7 @@ class Request:
     partial: bool = False
     slices: tuple[Path, ...] = ()
     frames: Frames = "projections"
+    indexed: bool = False
 
     @property
     def paths(self) -> tuple[Path, ...]:
@@ -35,15 +37,16 @@ class Request:
 
 @dataclass(frozen=True)
 class Reading:
-    """The options `--axes`, `--dataset`, `--partial` and `--stack`."""
+    """The options `--axes`, `--dataset`, `--partial` and `--stack`. `indexed` is the request's."""
 
     axes: str | None = None
     dataset: str | None = None
     partial: bool = False
     stack: bool = False
+    indexed: bool = False
 
     def request(self, path: Path, slices: tuple[Path, ...] = ()) -> Request:
-        return Request(path, self.axes, self.dataset, self.partial, slices)
+        return Request(path, self.axes, self.dataset, self.partial, slices, indexed=self.indexed)
 
 
 def choose_dataset(shapes: Mapping[str, tuple[int, ...]], wanted: str | None) -> str:

@@ -54,6 +54,8 @@ class Stored:
     shortfall: Shortfall | None = None
     # Its name in a file that holds arrays by name.
     dataset: str | None = None
+    # The stored numbers, where `pixels` are what a palette makes of them.
+    indexed: Stored | None = None
 
 
 def plane_letters(shape: tuple[int, ...]) -> str:

@@ -1,7 +1,7 @@
 """How one image is cut into work."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import isqrt, prod
 
 from structnoise_infer.engine.adaptation import Adaptation
@@ -47,7 +47,10 @@ class Plan:
         shape = tuple(len(manifests) if a == "C" else n for a, n in zip(image.axes, image.shape, strict=True))
         saved, dtype = job.settings.save_samples, mean_type(image, job.settings)
         on_gpu = job.devices.isdisjoint({"cpu", "auto"})
-        return cls(Layout(image.axes, shape, saved, job.has_variance, dtype), job.settings, manifests, on_gpu)
+        # With no darks to lie in, an origin would only misplace the pattern of the scan's own stack.
+        placed = job.darks or not all(one.general for one in manifests.values())
+        settings = job.settings if placed else replace(job.settings, origin=None)
+        return cls(Layout(image.axes, shape, saved, job.has_variance, dtype), settings, manifests, on_gpu)
 
     def channel(self, plane: tuple[int, ...]) -> int:
         """The input's channel."""

@@ -1,5 +1,7 @@
 """A label image, matched to the planes of a scan."""
 
+import os
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -8,6 +10,8 @@ import numpy as np
 from structnoise_infer.arrays import Array
 from structnoise_infer.errors import InputError
 from structnoise_infer.images import Image
+from structnoise_infer.images.request import Reading
+from structnoise_infer.measuring.posterior import Source, opened
 from structnoise_infer.tiling import Box
 
 MAX_LABEL = 2**24 - 1
@@ -30,10 +34,12 @@ class Labels:
         else:
             # Cells are the same in every channel.
             fits = [axes for axes in fits if "C" not in (scan.axes[n] for n in axes)] or fits
-        if image.shape[-2:] != scan.shape[-2:] or len(fits) != 1:
+        shapes = f"{_name(image)}: is {image.axes} {image.shape}, and the scan is {scan.axes} {scan.shape}."
+        if image.shape[-2:] != scan.shape[-2:]:
+            raise InputError(f"{shapes} Labels must have the scan's height and width.")
+        if len(fits) != 1:
             raise InputError(
-                f"{_name(image)}: is {image.axes} {image.shape}, and the scan is {scan.axes} {scan.shape}. "
-                "Give labels as grey values: one plane for all of the scan's planes, or one for each."
+                f"{shapes} Give labels as grey values: one plane for the whole scan, or one for each plane."
             )
         return cls(image, dict(zip(own, fits[0], strict=True)))
 
@@ -47,6 +53,14 @@ class Labels:
                 f"Labels are whole numbers from 1 to {MAX_LABEL:,}, and 0 is unlabelled."
             )
         return values.astype(np.int32)
+
+
+def opened_labels(source: Source) -> AbstractContextManager[list[Image]]:
+    if isinstance(source, str | os.PathLike) and os.fspath(source).endswith("_seg.npy"):
+        raise InputError(
+            f"{source}: is Cellpose's working file. Save its masks as PNG or TIFF, and give those."
+        )
+    return opened(source, Reading(indexed=True))
 
 
 def _name(image: Image) -> str:

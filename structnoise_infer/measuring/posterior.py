@@ -27,9 +27,7 @@ def sampling_job(least: int, options: InputOptions) -> Job:
     if not job.has_variance:
         raise UsageError("a model that was trained on pairs has no posterior, so it gives no error bars.")
     if not least <= job.settings.draws <= MAX_SAVED:
-        raise UsageError(
-            f"error bars need from {least} to {MAX_SAVED} samples. Leave out --fast, or change --samples."
-        )
+        raise UsageError(f"these error bars need from {least} to {MAX_SAVED} samples. Change --samples.")
     job.settings = replace(job.settings, save_samples=0)
     return job
 

@@ -11,13 +11,12 @@ import numpy as np
 from structnoise_infer.arrays import Array
 from structnoise_infer.errors import InputError, UsageError
 from structnoise_infer.images import Image
-from structnoise_infer.images.request import Reading
 from structnoise_infer.jobs.checking import check_fit
 from structnoise_infer.jobs.job import InputOptions, Job
 from structnoise_infer.jobs.plan import Plan
 from structnoise_infer.jobs.pool import Pool
 from structnoise_infer.measuring.intervals import quantile_interval, student_interval
-from structnoise_infer.measuring.labels import Labels
+from structnoise_infer.measuring.labels import Labels, opened_labels
 from structnoise_infer.measuring.posterior import LEAST_FOR_QUANTILES, Source, opened, sampling_job
 from structnoise_infer.measuring.sums import LabelSums, sum_labels
 from structnoise_infer.tiling import Box, tiles, whole
@@ -87,7 +86,7 @@ def measurements(
             raise UsageError("--ratio takes two different channels, and --channel can name only those.")
         options["channels"] = dict.fromkeys(ratio) | (dict(chosen) if isinstance(chosen, dict) else {})
     job = sampling_job(LEAST_FOR_QUANTILES if ratio else _LEAST_SAMPLES, options)
-    with opened(scan, job.reading) as images, opened(labels, Reading()) as drawn, job.open_pool() as pool:
+    with opened(scan, job.reading) as images, opened_labels(labels) as drawn, job.open_pool() as pool:
         if images[0].as_recorded:
             raise UsageError(
                 f"{images[0].label}: with these --axes its planes cut across the frames that labels are "

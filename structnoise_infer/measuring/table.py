@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from structnoise_infer.errors import OutputError
+from structnoise_infer.errors import OutputError, UsageError
 from structnoise_infer.measuring.regions import Measurement
 from structnoise_infer.ownership import FileKind
 from structnoise_infer.paths import PathLike
@@ -34,6 +34,8 @@ def csv_lines(rows: Iterable[Measurement]) -> Iterator[str]:
 def write_csv(rows: Iterable[Measurement], path: PathLike, *, overwrite: bool = False) -> None:
     """The file gets its name only when it is whole. Only an earlier table is ever replaced."""
     path = Path(path)
+    if path.suffix.lower() in (".xls", ".xlsx", ".ods"):
+        raise UsageError(f"{path}: the table is CSV, which spreadsheets open. Name it {path.stem}.csv.")
     reserve(path, TABLE)
     if path.exists() and not overwrite:
         raise OutputError(f"{path}: exists. Replace it with --overwrite, or choose another --out.")

@@ -27,12 +27,13 @@ def read(path: Path, access: Access) -> list[Stored]:
             if "truncated" in str(error).lower():
                 raise RefusalError(f"is cut short; {COPY_AGAIN}") from error
             raise
-    return [picture(path, pixels, from_palette=image.mode == "P")]
+    return [picture(path, pixels, np.asarray(image) if image.mode == "P" else None)]
 
 
-def picture(path: Path, pixels: Array, *, from_palette: bool) -> Stored:
+def picture(path: Path, pixels: Array, indices: Array | None) -> Stored:
     """A decoded picture. Its dots per inch are meant for a screen or a printer, so it has no steps."""
-    if from_palette and (pixels[..., :3] == pixels[..., :1]).all():
+    if indices is not None and (pixels[..., :3] == pixels[..., :1]).all():
         pixels = pixels[..., 0].copy()
     channels = rgb_channels(pixels.shape[2]) if pixels.ndim == 3 and pixels.shape[2] > 2 else ()
-    return Stored(pixels, "YXS"[: pixels.ndim], (path,), channels=channels)
+    indexed = None if indices is None else Stored(indices, "YX", (path,))
+    return Stored(pixels, "YXS"[: pixels.ndim], (path,), channels=channels, indexed=indexed)

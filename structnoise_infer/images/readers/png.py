@@ -1,9 +1,12 @@
 """PNG. The format has no random access, so the image is decoded once, when it is opened."""
 
 import struct
+from io import BytesIO
 from pathlib import Path
 
 import imagecodecs
+import numpy as np
+from PIL.PngImagePlugin import PngImageFile
 
 from structnoise_infer.images.access import Access
 from structnoise_infer.images.guard import RefusalError
@@ -26,4 +29,6 @@ def read(path: Path, access: Access) -> list[Stored]:
     check_block((height, width, _SAMPLES_BY_COLOUR_TYPE[colour_type]), max(1, bits // 8))
     if b"\0\0\0\x08acTL" in data[: data.find(b"IDAT")]:
         raise RefusalError("is an animated PNG; save its frames as a TIFF stack")
-    return [picture(path, imagecodecs.png_decode(data), from_palette=colour_type == _PALETTE)]
+    pixels = imagecodecs.png_decode(data)
+    indices = np.asarray(PngImageFile(BytesIO(data))) if colour_type == _PALETTE else None
+    return [picture(path, pixels, indices)]

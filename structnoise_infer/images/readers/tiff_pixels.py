@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -63,10 +64,11 @@ def page_array(
     files = tuple(dict.fromkeys(page.path for page in pages if page))
     table = layout.colormap if palette and layout.photometric == PHOTOMETRIC.PALETTE else None
     if table is not None and not _is_ramp(table, layout):
-        pixels = _through_palette(pixels, table)
-        if len(pixels.shape) == len(shape):
-            return Stored(pixels, axes, files, shortfall=shortfall)
-        return Stored(pixels, axes + "S", files, channels=rgb_channels(3), shortfall=shortfall)
+        indexed = Stored(pixels, axes, files, shortfall=shortfall)
+        shown = replace(indexed, pixels=_through_palette(pixels, table), indexed=indexed)
+        if len(shown.pixels.shape) == len(shape):
+            return shown
+        return replace(shown, axes=axes + "S", channels=rgb_channels(3))
     is_rgb = layout.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and "S" in axes
     channels = rgb_channels(layout.samplesperpixel) if is_rgb else ()
     return Stored(
