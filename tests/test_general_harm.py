@@ -72,6 +72,24 @@ SPECIMENS = {
 }
 
 
+@pytest.mark.parametrize("stripes", [0, 4])
+@pytest.mark.parametrize(
+    "fibres",
+    [60 * ridges(X, 37, 110.5, 190, sd=1.2), -90 * ridges(Y, 52.3, 171), 70 * ridges(X + 0.03 * Y, 80, 203)],
+    ids=["upright", "dark and level", "tilted"],
+)
+def test_a_faint_fibre_is_no_stripe(general, rng, fibres, stripes):
+    truth = 300 + 80 * NUCLEI + fibres
+    judge(general, rng.poisson(truth) + rng.normal(0, stripes, SHAPE[1]), truth, fibres, 0.4)
+
+
+def test_a_lone_shadow_goes_once_its_direction_is_named(general, rng):
+    truth, shadow = 300 + 80 * NUCLEI, -60 * ridges(Y, 90.5)
+    scan = rng.poisson(truth + shadow)
+    left = denoise(scan, model=general, settings=Settings(fast=True, stripes="rows")).mean - truth
+    assert np.sum(left * shadow) / np.sum(shadow**2) < 0.25
+
+
 @pytest.mark.parametrize("name", SPECIMENS)
 def test_a_specimen_with_no_structured_noise_is_kept(general, rng, name):
     ground, feature, most = SPECIMENS[name]

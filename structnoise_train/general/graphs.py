@@ -13,12 +13,14 @@ from structnoise_infer.arrays import Array
 from structnoise_infer.engine.model import GUIDE, ONE_PASS, STRUCTURED
 from structnoise_infer.engine.moments import SQUARE
 from structnoise_infer.frozen.bundle import DECODER, ENCODER, READER
-from structnoise_infer.stats.periodograms import GRID
+from structnoise_infer.stats.periodograms import FEATURES, GRID
 from structnoise_train.export.graphs import Example, export_decoder, export_encoder, export_graph, frozen
 from structnoise_train.export.ladder_graphs import DecoderGraph
 from structnoise_train.export.rewrites import tuned
+from structnoise_train.general.guard import lone_lines
 from structnoise_train.general.network import STRIDE, General
 from structnoise_train.general.reader import Reading
+from structnoise_train.general.steered import DIGEST
 from structnoise_train.general.views import Blurs
 
 _OWN_GRAIN = 0.25
@@ -74,30 +76,35 @@ class EncoderGraph(nn.Module):
     def run(self, *inputs: Tensor) -> tuple[tuple[Tensor, ...], list[Tensor]]:
         """The outputs, and the features that the contexts come from."""
         image, mask, kernels, digest, brightness_gain, grain_share, variance_gain = inputs
-        noise = self.encoder(image, mask, kernels, digest, brightness_gain)[1]
+        noise = self.encoder(image, mask, kernels, digest[:, :DIGEST], brightness_gain)[1]
+        removed = noise.structured + grain_share * noise.grain
+        lines, doubt = lone_lines(removed, mask, digest[:, DIGEST:, None, None])
         # Grain that is kept is an error of known size. Its local mean makes a map that reads well.
         power = noise.grain.square()
         kept = _OWN_GRAIN * power + (1 - _OWN_GRAIN) * Blurs(mask, (2,))(power, 2)
-        variance = variance_gain * noise.log_variance.exp() + (1 - grain_share) * kept
-        estimate = image - noise.structured - grain_share * noise.grain
+        variance = variance_gain * noise.log_variance.exp() + doubt + (1 - grain_share) * kept
         contexts = F.pixel_unshuffle(variance.sqrt(), SQUARE), *self.decoder.contexts(noise.features).values()
-        return (estimate, variance, noise.structured, *contexts), noise.features
+        return (image - removed + lines, variance, noise.structured - lines, *contexts), noise.features
 
 
 class _ReaderGraph(nn.Module):
+    """Its digest ends with whether the user named the stripes' direction."""
+
     def __init__(self, network: General) -> None:
         super().__init__()
         self.reader = network.reader
 
     def forward(self, features: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.reader(features))
+        reading, told = self.reader(features), features[:, FEATURES : FEATURES + 1, 0, 0]
+        return tuple(reading._replace(digest=torch.cat([reading.digest, told], 1)))
 
 
 @torch.no_grad()
 def export_general(network: General, features: Tensor) -> tuple[dict[str, bytes], dict[str, Tensor]]:
     """File names and contents, and the guide for a file with these `features`."""
     network = frozen(network)
-    reading: Reading = network.reader(features)
+    reader = _ReaderGraph(network)
+    reading = Reading(*reader(features))
     scalars = (torch.full((1, 1, 1, 1), value) for value in (0.5, 0.75, 1.25))
     guide = dict(zip(GUIDE, (reading.kernels, reading.digest, *scalars), strict=True))
     plain, fast = EncoderGraph(network), EncoderGraph(tuned(network))
@@ -119,7 +126,6 @@ def export_general(network: General, features: Tensor) -> tuple[dict[str, bytes]
         _, outputs, maps = encoded(1, rows, columns)
         return outputs[3:], maps
 
-    reader = _ReaderGraph(network)
     graphs = {
         ENCODER: export_encoder(fast, planes, [*ONE_PASS, STRUCTURED, *fast.contexts], GUIDE),
         DECODER: export_decoder(

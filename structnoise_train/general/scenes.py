@@ -12,8 +12,10 @@ from structnoise_train.general import noises, specimens
 from structnoise_train.general.canvas import Canvas, Rng
 
 # A detailed picture under one strong kind of noise takes longest to learn, so it has a share of its own.
-_KINDS = {"strong": 0.40, "mixed": 0.31, "starved": 0.06, "told": 0.19, "none": 0.04}
+_KINDS = {"strong": 0.30, "mixed": 0.19, "faint": 0.28, "starved": 0.04, "told": 0.16, "none": 0.03}
 _DARKS_SHARE, _DARK_PIXELS = 0.18, 2**16
+# The shares of the kinds of structured noise, in the order of `draw_structured`.
+_UNDER_FAINT = (0.46, 0.12, 0.14, 0.12, 0.03, 0.08, 0.05)
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,12 @@ def draw_scene(rng: Rng, shape: tuple[int, int, int], source: Callable[[Rng], Ar
     if kind == "starved":
         sd = level / c.between(0.015, 4) ** 0.5
 
-    structured, grain_sd = draw_structured(all_planes, kind, sd, truth / level, darks > 0)
-    if kind == "mixed" and c.height >= 96 and c.chance(0.4):
+    bad_lines = kind != "strong" and c.chance(0.15)
+    structured, grain_sd = draw_structured(all_planes, kind, sd, truth / level, darks > 0, bad_lines)
+    if kind == "faint":
+        truth[: c.count] += grain_sd * _faint(c)
+        level = float(truth[: c.count].mean())
+    elif kind == "mixed" and c.height >= 96 and c.chance(0.4):
         # The hardest thing to keep is what runs along the stripes, and by chance it would be rare.
         dashes = sd * c.between(1, 4) * specimens.dashes(c)
         truth[: c.count] += dashes - dashes.min()
@@ -71,7 +77,8 @@ def draw_scene(rng: Rng, shape: tuple[int, int, int], source: Callable[[Rng], Ar
     if kind == "none":
         truth, structured = truth + structured, 0 * structured
     planes = np.array([truth + structured + grain, truth, structured], np.float32)
-    if c.chance(0.14):
+    # A bad line that was blurred could not be told from a fibre.
+    if not bad_lines and c.chance(0.14):
         planes = resampled(c, planes)
     if kind != "starved" and c.chance(0.15):
         step = max(grain_sd * c.between(0.3, 2.5), 1e-4)
@@ -88,9 +95,11 @@ def draw_specimen(c: Canvas, kind: str, sd: float, source: Array) -> tuple[Array
     if c.count > 1 and c.chance(0.06):
         still = draw_specimen(Canvas(c.rng, (1, *c.shape[1:])), kind, sd, source)
         return np.repeat(still[0], c.count, 0), np.repeat(still[1], c.count, 0)
-    stretch = c.between(5, 80) if upright and not strong and c.chance(0.1) else 1
+    stretch = c.between(5, 80) if kind not in ("told", "strong", "faint") and c.chance(0.1) else 1
     ground = specimens.picture(c, source, c.between(0.7 if strong else 0.4, 1.8), stretch)
-    if not strong:
+    if kind == "faint":
+        ground = ground * (0 if c.chance(0.35) else min(1, sd * c.between(0.2, 5)))
+    elif not strong:
         ground = ground * (0 if c.chance(0.16) else c.between(0.02, 1) if c.chance(0.14) else 1)
     parts: list[tuple[float, float, float, Callable[[], Array]]] = [
         (0.34, 1.5, 1000 if c.chance(0.2) else 40, lambda: specimens.puncta(c)),
@@ -103,7 +112,7 @@ def draw_specimen(c: Canvas, kind: str, sd: float, source: Array) -> tuple[Array
     ]
     light = ground.astype(np.float32)
     for share, low, high, part in parts:
-        if c.chance(share / 7 if strong else share):
+        if c.chance(share / 7 if strong or kind == "faint" else share):
             light += sd * c.between(low, min(high, 6) if strong else high) * part()
     if upright and c.height >= 96 and c.chance(0.22):
         light += sd * c.between(0.8, 5) * specimens.dashes(c)
@@ -114,7 +123,9 @@ def draw_specimen(c: Canvas, kind: str, sd: float, source: Array) -> tuple[Array
     return ground, light + (float(light.mean()) + sd) * background
 
 
-def draw_structured(c: Canvas, kind: str, sd: float, light: Array, darks: bool) -> tuple[Array, float]:
+def draw_structured(
+    c: Canvas, kind: str, sd: float, light: Array, darks: bool, bad_lines: bool
+) -> tuple[Array, float]:
     """The detector's structured noise, and the sd of its grain."""
 
     def either_way(draw: Callable[[Canvas], Array]) -> Array:
@@ -135,6 +146,8 @@ def draw_structured(c: Canvas, kind: str, sd: float, light: Array, darks: bool) 
     ]
     if kind == "strong":
         chosen = [kinds[c.rng.choice(len(kinds), p=[one[0] for one in kinds])][3]]
+    elif kind == "faint":
+        chosen = [kinds[c.rng.choice(len(kinds), p=_UNDER_FAINT)][3]] * c.chance(0.7)
     else:
         rarity = 0.4 if kind == "starved" else 0.9
         chosen = [
@@ -150,17 +163,30 @@ def draw_structured(c: Canvas, kind: str, sd: float, light: Array, darks: bool) 
     grain_sd = sd
     if chosen and kind != "starved":
         grain_sd *= c.between(0.12, 1.2) if kind == "strong" else c.between(0.1, 1.6)
-    if kind != "starved" and c.chance(0.02 if kind == "strong" else 0.06):
+    if kind == "faint":
+        found, grain_sd = found * c.between(0.1, 1), sd
+    elif kind != "starved" and c.chance(0.02 if kind == "strong" else 0.06):
         grain_sd *= 0.002
     if c.chance(0.1 if kind == "strong" else 0.25):
         found *= np.minimum(light, 5)
-    if kind != "strong" and c.chance(0.15):
+    if bad_lines:
         lines = (
             noises.bad_lines(c) if kind == "told" or c.chance(0.7) else noises.bad_lines(c.transposed()).mT
         )
         lines = lines * (sd * c.between(2, 100))
         found += lines * np.minimum(light, 5) if c.chance(0.5) else lines
     return found, grain_sd
+
+
+def _faint(c: Canvas) -> Array:
+    """In units of the grain: what is plain to see, but sparse, so that the file's spectra mistake it."""
+    if c.chance(0.7):
+        found = c.between(1, 14) * c.sign(0.25) * specimens.lone_lines(c)
+    elif c.chance(0.5):
+        found = c.between(2, 12) * c.sign(0.15) * specimens.dots(c)
+    else:
+        found = c.between(3, 10) * specimens.puncta(c, 1.6)
+    return np.asarray(found - found.min())
 
 
 def _told(c: Canvas, ground: Array, truth: Array, sd: float) -> tuple[Array, Array]:

@@ -39,8 +39,8 @@ def picture(c: Canvas, source: Array, zoom: float, stretch: float) -> Array:
     return np.asarray((found - found.mean()) / max(float(found.std()), 0.03) * c.sign(0.17))
 
 
-def puncta(c: Canvas) -> Array:
-    size, sd = c.larger(16, 16), c.between(0.7, 3)
+def puncta(c: Canvas, widest: float = 3) -> Array:
+    size, sd = c.larger(16, 16), c.between(0.7, widest)
     spots = c.rare(c.between(3e-5, 1.2e-2), *size).astype("f")
     spots[spots > 0] = c.rng.lognormal(0, c.uniform(0, 0.8), int(spots.sum()))
     return c.filtered(spots, lambda y, x: TAU * sd**2 * gaussian(y, sd) * gaussian(x, sd))
@@ -76,6 +76,31 @@ def fibres(c: Canvas, upright: bool) -> Array:
             profile = np.exp(-0.5 * (across[near] / width) ** 2) * sigmoid((half - np.abs(along[near])) / 1.5)
             plane[near] += c.between(0.5, 1.5) * profile
     return found
+
+
+def lone_lines(c: Canvas) -> Array:
+    """A few fibres or narrow channels that cross the frame. Stripes have the same spectrum, but are dense."""
+    found = np.zeros(c.shape, np.float32)
+    quarters = 0 if c.chance(0.65) else 1
+    across, along = c.turned(quarters * TAU / 4 + c.chance(0.35) * c.sign() * c.between(0.003, 0.08))
+    side = c.shape[2 - quarters]
+    width, half = c.between(0.85, 3), c.chance(0.25) * c.between(1.5, 6)
+    across = across + c.chance(0.15) * c.uniform(-3e-4, 3e-4) * along * along
+    for _ in range(1 + c.rng.poisson(side / c.between(50, 200))):
+        beyond = np.maximum(np.abs(across - side * c.each(-0.48, 0.48)) - half, 0)
+        found += c.between(0.7, 1.4) * np.exp(-0.5 * np.minimum(beyond / width, 8) ** 2)
+    return found * np.exp(c.uniform(0, 0.4) * c.field(64)) if c.chance(0.3) else found
+
+
+def dots(c: Canvas) -> Array:
+    """A regular array of spots, as of pillars, wells or atoms. Its spectrum has lines, as hum's does."""
+    width, angle = c.between(0.9, 2.5), c.angle(0.6)
+    period, shear = width * c.between(5, 16), 0.5 * c.chance(0.3)
+    across, along = (one / period + c.each() for one in c.turned(angle))
+    row = np.round(along)
+    across = across + shear * row
+    squared = ((across - np.round(across)) ** 2 + (along - row) ** 2) * (period / width) ** 2
+    return np.asarray(np.exp(-0.5 * np.minimum(squared, 60)), np.float32)
 
 
 def layers(c: Canvas, upright: bool) -> Array:

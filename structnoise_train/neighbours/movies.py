@@ -26,7 +26,7 @@ def draw_movie(rng: Rng, shape: tuple[int, int, int], source: Callable[[Rng], Ar
         if c.chance(share):
             truth = truth + np.float32(sd * c.between(1, 15)) * event(c)
     truth = truth * _lighting(c)
-    structured, grain_sd = draw_structured(c, kind, sd, truth / level, False)
+    structured, grain_sd = draw_structured(c, kind, sd, truth / level, False, c.chance(0.1))
     grain = draw_grain(c, kind, grain_sd, truth, level)
     if kind != "starved":
         grain = _repeating(c, grain, grain_sd)
