@@ -12,11 +12,10 @@ def stripes(c: Canvas, whole: float = 0.55) -> Array:
     offsets = c.normal(index.max() + 1, c.width + 64)
     if c.chance(0.15):
         offsets *= np.exp(0.6 * c.normal(*offsets.shape[1:]))
-    if c.chance(0.28):
-        wide, smooth = c.between(0.4, 5), c.chance(0.3)
-        offsets = smoothed(
-            offsets, lambda f: gaussian(f, 0.7 * wide) + 0.02 if smooth else 1 / (1 + 8 * wide * f)
-        )
+    if c.chance(0.22):
+        # They stay rough from one column to the next. Lines that are smooth across may be a specimen.
+        wide = c.between(0.4, 4)
+        offsets = smoothed(offsets, lambda frequency: 1 / (1 + 8 * wide * frequency))
     offsets = unit(offsets[..., : c.width])
     if c.chance(0.1):
         offsets += c.uniform(0, 2) * np.cos(TAU * c.x / c.rng.integers(2, 17))
@@ -51,7 +50,7 @@ def _laid_out(c: Canvas, offsets: Array, index: Array) -> Array:
 def streaks(c: Canvas) -> Array:
     """Gaussian noise that is smooth along one direction."""
     angle, length = c.angle(0.75), c.between(3, 12 if c.chance(0.6) else 200)
-    breadth, smooth = c.uniform() * min(length / 3.5, 1.6), c.chance(0.6)
+    breadth, smooth = c.uniform() * min(length / 3.5, 1.6, 20 / length), c.chance(0.6)
 
     def response(y: Array, x: Array) -> Array:
         along, beside = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)

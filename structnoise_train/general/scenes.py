@@ -12,7 +12,7 @@ from structnoise_train.general import noises, specimens
 from structnoise_train.general.canvas import Canvas, Rng
 
 # A detailed picture under one strong kind of noise takes longest to learn, so it has a share of its own.
-_KINDS = {"strong": 0.30, "mixed": 0.19, "faint": 0.28, "starved": 0.04, "told": 0.16, "none": 0.03}
+_KINDS = {"strong": 0.30, "mixed": 0.17, "faint": 0.30, "starved": 0.04, "told": 0.16, "none": 0.03}
 _DARKS_SHARE, _DARK_PIXELS = 0.18, 2**16
 # The shares of the kinds of structured noise, in the order of `draw_structured`.
 _UNDER_FAINT = (0.46, 0.12, 0.14, 0.12, 0.03, 0.08, 0.05)
@@ -180,8 +180,10 @@ def draw_structured(
 
 def _faint(c: Canvas) -> Array:
     """In units of the grain: what is plain to see, but sparse, so that the file's spectra mistake it."""
-    if c.chance(0.7):
-        found = c.between(1, 14) * c.sign(0.25) * specimens.lone_lines(c)
+    if c.chance(0.48):
+        found = c.between(1, 10) * c.sign(0.25) * specimens.parallel_lines(c)
+    elif c.chance(0.36):
+        found = c.between(2, 10) * c.sign(0.3) * specimens.strokes(c)
     elif c.chance(0.5):
         found = c.between(2, 12) * c.sign(0.15) * specimens.dots(c)
     else:

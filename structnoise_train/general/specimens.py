@@ -78,18 +78,33 @@ def fibres(c: Canvas, upright: bool) -> Array:
     return found
 
 
-def lone_lines(c: Canvas) -> Array:
-    """A few fibres or narrow channels that cross the frame. Stripes have the same spectrum, but are dense."""
+def parallel_lines(c: Canvas) -> Array:
+    """Parallel fibres or narrow channels that cross the frame. Unlike stripes, they are smooth across."""
     found = np.zeros(c.shape, np.float32)
     quarters = 0 if c.chance(0.65) else 1
-    across, along = c.turned(quarters * TAU / 4 + c.chance(0.35) * c.sign() * c.between(0.003, 0.08))
+    across, along = c.turned(quarters * TAU / 4 + c.chance(0.45) * c.sign() * c.between(0.005, 0.8))
     side = c.shape[2 - quarters]
     width, half = c.between(0.85, 3), c.chance(0.25) * c.between(1.5, 6)
     across = across + c.chance(0.15) * c.uniform(-3e-4, 3e-4) * along * along
-    for _ in range(1 + c.rng.poisson(side / c.between(50, 200))):
+    for _ in range(1 + c.rng.poisson(side / c.between(10, 150))):
         beyond = np.maximum(np.abs(across - side * c.each(-0.48, 0.48)) - half, 0)
         found += c.between(0.7, 1.4) * np.exp(-0.5 * np.minimum(beyond / width, 8) ** 2)
     return found * np.exp(c.uniform(0, 0.4) * c.field(64)) if c.chance(0.3) else found
+
+
+def strokes(c: Canvas) -> Array:
+    """Short lines as sharp as the pixels allow, as of cracks, scratches or lettering."""
+    found, width, length = np.zeros(c.shape, np.float32), c.between(0.4, 0.8), c.between(3, 25)
+    for plane in found:
+        for _ in range(min(300, 1 + c.rng.poisson(plane.size / length / c.between(20, 200)))):
+            y, x, reach = *c.rng.integers(plane.shape), int(length) + 2
+            box = slice(max(0, y - reach), y + reach), slice(max(0, x - reach), x + reach)
+            down, right, angle = c.y[box[0]] - c.y[y], c.x[box[1]] - c.x[x], c.angle(0.4)
+            along = down * np.cos(angle) - right * np.sin(angle)
+            across = right * np.cos(angle) + down * np.sin(angle) + c.uniform(-0.3, 0.3) * along**2 / length
+            squared = (across + c.uniform(-0.5, 0.5)) ** 2 + np.maximum(np.abs(along) - length / 2, 0) ** 2
+            plane[box] = np.maximum(plane[box], np.exp(-0.5 * np.minimum(squared / width**2, 60)))
+    return found
 
 
 def dots(c: Canvas) -> Array:
