@@ -83,6 +83,12 @@ def test_a_faint_fibre_is_no_stripe(general, rng, fibres, stripes):
     judge(general, rng.poisson(truth) + rng.normal(0, stripes, SHAPE[1]), truth, fibres, 0.4)
 
 
+@pytest.mark.parametrize("across", [X, Y], ids=["upright", "level"])
+def test_many_faint_fibres_are_no_stripes(general, rng, across):
+    fibres = 55 * ridges(across, *rng.uniform(0, 224, 18), sd=1.3)
+    judge(general, 300 + fibres + rng.normal(0, 18, SHAPE), 300 + fibres, fibres, 0.4)
+
+
 def test_a_lone_shadow_goes_once_its_direction_is_named(general, rng):
     truth, shadow = 300 + 80 * NUCLEI, -60 * ridges(Y, 90.5)
     scan = rng.poisson(truth + shadow)

@@ -1,11 +1,11 @@
-"""A grating looks like hum, and a bar code like stripes. Shot noise or darks show that they are light."""
+"""A grating looks like hum, and fibres like stripes. Blur, shot noise or darks show that they are light."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from structnoise_infer.arrays import Float32
-from structnoise_infer.stats.periodograms import GRID, RADIUS, Periodograms, hann
+from structnoise_infer.stats.periodograms import GRID, RADIUS, Periodograms, hann, transposed
 
 # Of all that is removed, and of what stands above the white floor.
 _LEAST_SHARE, _LEAST_STRUCTURED_SHARE = 0.05, 0.3
@@ -16,6 +16,8 @@ _DENSE = 0.15
 _LONGEST_PERIOD, _LOBE, _LOUD = 48, 2, 8
 # Of the noise's sd. Uneven gains and faint shadows modulate it too, but they make no even wave.
 _WAVE_MODULATION, _OTHER_MODULATION = 0.025, 0.08
+# Bands of a spectrum: across lines, and along them.
+_COARSE, _FINE, _SHORT, _SMOOTH = slice(3, 20), slice(44, None), slice(4, 7), 20
 _SIGNIFICANT, _IN_DARKS = 4, 0.1
 
 
@@ -34,6 +36,9 @@ def structure_in(removed: Float32, kept: Float32, darks: Float32 | None) -> Stru
     """Judge what was removed from some windows, beside what was kept. All are in one unit."""
     power = Periodograms.of(removed).mean
     excess = power - np.median(power)
+    theirs = None if darks is None else Periodograms.of(darks).mean
+    if _is_smooth_across(power) and not (theirs is not None and _is_smooth_across(theirs)):
+        return Structure(True, None)
     row, column = np.unravel_index(np.argmax(power * (RADIUS > 1 / _LONGEST_PERIOD)), power.shape)
     lobe = _LOBE * GRID // min(removed.shape[1:])
     columns = abs(np.arange(power.shape[1]) - column) <= lobe
@@ -45,12 +50,22 @@ def structure_in(removed: Float32, kept: Float32, darks: Float32 | None) -> Stru
         # A few dead or hot lines change the noise in them too, but a bar code fills the frame.
         bars = excess.sum() > _HUGE * grain and _is_dense(removed)
         return Structure(bool(bars) and _modulates(removed, _OTHER_MODULATION), None)
-    if darks is None:
+    if theirs is None:
         is_light = _modulates(removed, _WAVE_MODULATION)
     else:
-        theirs = Periodograms.of(darks).mean
         is_light = bool((theirs - np.median(theirs))[near].sum() < _IN_DARKS * wave)
     return Structure(is_light, float(1 / RADIUS[row, column]))
+
+
+def _is_smooth_across(power: Float32) -> bool:
+    """Whether long rows or columns stand out that a lens has blurred. A readout's stripes stay rough."""
+    for turned in (power, transposed(power)):
+        coarse, fine, short = (
+            np.median(part) for part in (turned[0, _COARSE], turned[0, _FINE], turned[_SHORT, _COARSE])
+        )
+        if coarse > _SMOOTH * max(fine, short):
+            return True
+    return False
 
 
 def _is_dense(removed: Float32) -> bool:
