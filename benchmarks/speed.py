@@ -1,6 +1,6 @@
 """Time the commands and the Python API, with the scmos model unless a case names another, on made-up scans.
 
-    python benchmarks/speed.py [--device cpu] [--only WORD]
+    python benchmarks/speed.py [--device cpu] [--only WORD ...]
 
 A cost is the TFLOP of float32 matrix product that this machine does in the time of one megapixel. Run it
 on a quiet machine.
@@ -80,7 +80,7 @@ def case_seconds(files: int, planes: int, side: int, command: str, device: str) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--only", default="", metavar="WORD", help="the cases whose row holds this text")
+    parser.add_argument("--only", nargs="+", default=[""], metavar="WORD", help="the cases whose row holds one")
     arguments = parser.parse_args()
     matrix = np.ones((2048, 2048), np.float32) / 3
     tflops = 2 * 2048**3 / 1e12 / np.median(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=9))
@@ -90,7 +90,7 @@ def main() -> None:
     rows = []
     for files, planes, side, command in CASES:
         row = [f"{files} × ({planes}, {side}, {side})", f"`{command}`"]
-        if arguments.only in " ".join(row):
+        if any(word in " ".join(row) for word in arguments.only):
             total = case_seconds(files, planes, side, command, arguments.device)
             each = (total - start_up * (command not in CALLS)) / (files * planes * side**2 / 1e6)
             rows.append([*row, *(f"{value:.3g}" for value in (total, each, each * tflops))])
