@@ -17,6 +17,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The files that train take longest. Run last, they would leave a core idle."""
+    items.sort(key=lambda item: "training" not in item.path.name)
+
+
 @pytest.fixture(autouse=True)
 def own_home(tmp_path_factory, monkeypatch):
     """Keep tests away from the user's installed models, and let them default to the sCMOS one."""
