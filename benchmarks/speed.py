@@ -80,7 +80,9 @@ def case_seconds(files: int, planes: int, side: int, command: str, device: str) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--only", nargs="+", default=[""], metavar="WORD", help="the cases whose row holds one")
+    parser.add_argument(
+        "--only", nargs="+", default=[""], metavar="WORD", help="the cases whose row holds one"
+    )
     arguments = parser.parse_args()
     matrix = np.ones((2048, 2048), np.float32) / 3
     tflops = 2 * 2048**3 / 1e12 / np.median(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=9))

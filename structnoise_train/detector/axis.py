@@ -96,7 +96,8 @@ def _quiet(power: Array, share: float = 0.25) -> Array:
     oblique = (np.minimum(across, along) > 0.04) & (np.hypot(across, along) < _RING[0])
     order = np.argsort(power[:, oblique].mean(axis=1))
     count = max(_LEAST_TILES, int(share * len(power)))
-    return power.take(order[:count], 0)
+    quiet: Array = power.take(order[:count], 0)
+    return quiet
 
 
 def _fall(power: Array) -> float:

@@ -21,6 +21,7 @@ from structnoise_train.general.guard import lone_lines
 from structnoise_train.general.network import STRIDE, General
 from structnoise_train.general.reader import Reading
 from structnoise_train.general.steered import DIGEST
+from structnoise_train.general.variance import least_variance
 from structnoise_train.general.views import Blurs
 
 _OWN_GRAIN = 0.25
@@ -80,9 +81,11 @@ class EncoderGraph(nn.Module):
         removed = noise.structured + grain_share * noise.grain
         lines, doubt = lone_lines(removed, mask, digest[:, DIGEST:, None, None])
         # Grain that is kept is an error of known size. Its local mean makes a map that reads well.
-        power = noise.grain.square()
-        kept = _OWN_GRAIN * power + (1 - _OWN_GRAIN) * Blurs(mask, (2,))(power, 2)
-        variance = variance_gain * noise.log_variance.exp() + doubt + (1 - grain_share) * kept
+        power, blur = noise.grain.square(), Blurs(mask, (1, 2))
+        local = blur(power, 2)
+        kept = _OWN_GRAIN * power + (1 - _OWN_GRAIN) * local
+        least = least_variance(image - noise.structured - noise.grain, local, blur)
+        variance = variance_gain * noise.log_variance.exp().maximum(least) + doubt + (1 - grain_share) * kept
         contexts = F.pixel_unshuffle(variance.sqrt(), SQUARE), *self.decoder.contexts(noise.features).values()
         return (image - removed + lines, variance, noise.structured - lines, *contexts), noise.features
 

@@ -97,7 +97,7 @@ def strokes(c: Canvas) -> Array:
     found, width, length = np.zeros(c.shape, np.float32), c.between(0.4, 0.8), c.between(3, 25)
     for plane in found:
         for _ in range(min(300, 1 + c.rng.poisson(plane.size / length / c.between(20, 200)))):
-            y, x, reach = *c.rng.integers(plane.shape), int(length) + 2
+            y, x, reach = int(c.rng.integers(c.height)), int(c.rng.integers(c.width)), int(length) + 2
             box = slice(max(0, y - reach), y + reach), slice(max(0, x - reach), x + reach)
             down, right, angle = c.y[box[0]] - c.y[y], c.x[box[1]] - c.x[x], c.angle(0.4)
             along = down * np.cos(angle) - right * np.sin(angle)

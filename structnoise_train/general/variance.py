@@ -5,9 +5,21 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from structnoise_train.general.steered import DIGEST
+from structnoise_train.general.views import Blurs
 from structnoise_train.networks.unet import Block, activate
 
 _CELL, _WIDTH, _POWERS = 4, 32, 4
+_UNAVERAGED, _VISIBLE = 0.25, 0.25
+
+
+def least_variance(estimate: Tensor, grain_power: Tensor, blur: Blurs) -> Tensor:
+    """Where detail stands out of the grain, few pixels are alike, so a share of the grain must stay.
+
+    The head is too sure of itself on bright, straight fibres. `blur` has cells of 1 and 2.
+    """
+    detail = blur((estimate - blur(estimate, 1)).square(), 2)
+    contrast = (detail / grain_power.clamp(min=1e-4)).clamp(min=1e-4).sqrt()
+    return _UNAVERAGED * grain_power * (contrast - _VISIBLE).clamp(0, 1)
 
 
 class VarianceHead(nn.Module):
