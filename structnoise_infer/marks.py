@@ -1,4 +1,4 @@
-"""How structnoise knows the pictures that it drew, whatever they are called."""
+"""How structnoise knows the results and pictures that it made, whatever they are called."""
 
 import hashlib
 import os
@@ -7,7 +7,9 @@ from pathlib import Path
 
 from structnoise_infer.ownership import FileKind
 
-SOFTWARE = "Software", "structnoise"
+OWN_MARK = "structnoise"
+"""It begins a TIFF result's Software tag, and names a Zarr result's record."""
+SOFTWARE = "Software", OWN_MARK
 """A text chunk, which comes straight after a PNG's header."""
 SEAL = "Pixels SHA-256"
 """The key of a second one. An editor may keep both chunks, but then the hash no longer fits."""

@@ -76,6 +76,7 @@ def _series(
             files=stored.files,
             saturation=_saturation(stored),
             padding=_padding(stored),
+            is_result=stored.is_result,
             dataset=stored.dataset,
             declared_planes=declared_planes,
             as_recorded=None,

@@ -12,9 +12,7 @@ from pathlib import Path
 from structnoise_infer.errors import InputError
 from structnoise_infer.images.formats import TIFF, Format, format_by_name, format_of, is_zarr
 from structnoise_infer.images.guard import RefusalError, guarded, without_warnings
-from structnoise_infer.marks import is_own_picture
-
-_OWN_MARK = "structnoise"
+from structnoise_infer.marks import OWN_MARK, is_own_picture
 
 # NAME.partial, NAME.partial-log and the like.
 _OWN_UNFINISHED = re.compile(r"\.partial(-\w+)?\Z")
@@ -92,12 +90,8 @@ def list_entries(folder: Path, known: Headers) -> Listing:
         return _once_each(_sort_out(entries, known), known)
 
 
-def is_result(path: Path) -> bool:
-    """Whether structnoise wrote this image."""
-    with guarded(path):
-        if is_zarr(path):
-            return _OWN_MARK in _zarr_attributes(path)
-        return path.is_file() and _header(path, {}).is_own
+def is_zarr_result(path: Path) -> bool:
+    return is_zarr(path) and OWN_MARK in _zarr_attributes(path)
 
 
 def _no_images(given: str | Path, found: Listing) -> InputError:
@@ -165,7 +159,7 @@ def _why_left_out(path: Path, known: Headers) -> LeftOut | None:
     try:
         with guarded(path):
             if is_zarr(path):
-                return result if is_result(path) else None
+                return result if is_zarr_result(path) else None
             if path.is_dir():
                 return LeftOut(path, SUBFOLDER)
             if path.exists() and not path.is_file():
@@ -234,7 +228,7 @@ def _header(path: Path, known: Headers) -> _Header:
                 header.format = format_of(path)
         if header.format is TIFF:
             with without_warnings(), tifffile.TiffFile(path, is_lsm=False, is_scanimage=False) as tiff:
-                header.is_own = tiff.pages.first.software.startswith(_OWN_MARK)
+                header.is_own = tiff.pages.first.software.startswith(OWN_MARK)
                 header.is_alone = not tiff.is_ome
         known[path] = header
     return known[path]

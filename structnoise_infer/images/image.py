@@ -34,7 +34,7 @@ class Image:
     file marks as lying outside the measurement. `declared_planes` is set if only part of them are read.
 
     If the planes cut across the stored frames, as sinograms do, `as_recorded` is the same series frame by
-    frame. `request` opens the file again.
+    frame. `request` opens the file again. `is_result` tells whether structnoise wrote it.
     """
 
     path: Path | None
@@ -50,6 +50,7 @@ class Image:
     files: tuple[Path, ...] = field(repr=False)
     saturation: float | None
     padding: tuple[float, float] | None
+    is_result: bool
     dataset: str | None
     declared_planes: int | None
     as_recorded: Image | None = field(repr=False)

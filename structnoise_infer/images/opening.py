@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 from structnoise_infer.arrays import Array
 from structnoise_infer.images.access import Access
 from structnoise_infer.images.arranging import arrange
+from structnoise_infer.images.finding import is_zarr_result
 from structnoise_infer.images.formats import read_file
 from structnoise_infer.images.guard import RefusalError, guarded, without_warnings
 from structnoise_infer.images.image import Image
@@ -36,6 +38,8 @@ def _opened(request: Request) -> Iterator[list[Image]]:
     with closing(Access()) as access:
         with guarded(request.path), without_warnings():
             arrays = [read_stack(request, access)] if request.slices else read_file(request, access)
+            if is_zarr_result(request.path):
+                arrays = [replace(one, is_result=True) for one in arrays]
             if request.indexed:
                 arrays = [one.indexed or one for one in arrays]
             images = arrange(request, arrays, request.axes)

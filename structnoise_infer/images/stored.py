@@ -56,6 +56,8 @@ class Stored:
     dataset: str | None = None
     # The stored numbers, where `pixels` are what a palette makes of them.
     indexed: Stored | None = None
+    # Whether structnoise wrote it.
+    is_result: bool = False
 
 
 def plane_letters(shape: tuple[int, ...]) -> str:

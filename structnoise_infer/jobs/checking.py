@@ -11,7 +11,6 @@ from structnoise_infer.checks.scan import MAX_PIXELS
 from structnoise_infer.engine.resources import Resources
 from structnoise_infer.errors import MismatchError
 from structnoise_infer.images import Image
-from structnoise_infer.images.finding import is_result
 from structnoise_infer.jobs.job import Job
 from structnoise_infer.jobs.monitor import Monitor
 from structnoise_infer.jobs.plan import Plan
@@ -48,7 +47,6 @@ class CheckFit:
     def run(self, models: Models, image: Image, resources: Resources) -> Plan:
         verdicts, adaptations, contexts = {}, {}, {}
         settings, channels = self.plan.settings, self.plan.manifests
-        denoised = image.path is not None and is_result(image.path)
         for index in channels:
             resources.check()
             where = image.label + (f", channel {index}" if image.channels > 1 else "")
@@ -64,7 +62,7 @@ class CheckFit:
                     )
             except MismatchError as error:
                 raise MismatchError(f"{where}: {error}") from error
-            if denoised:
+            if image.is_result:
                 verdict = replace(verdict, status="failed", problems=(_DENOISED,), advice=_DENOISED_ADVICE)
             if verdict.status == "failed" and not self.allow_mismatch:
                 raise MismatchError(f"{where}: {verdict.message} --allow-mismatch gives a marked result.")

@@ -32,6 +32,7 @@ from structnoise_infer.images.readers.tiff_metadata import with_imagej, with_lsm
 from structnoise_infer.images.readers.tiff_pixels import Location, locate, page_array
 from structnoise_infer.images.shortfall import flawed
 from structnoise_infer.images.stored import Stored
+from structnoise_infer.marks import OWN_MARK
 
 # Files whose metadata tells tifffile how their pages are arranged.
 _DIALECTS = {"ome", "imagej", "lsm", "mmstack", "ndtiff", "fluoview", "stk", "sis", "nih"}
@@ -186,7 +187,7 @@ def _described_series(tiff: TiffFile, access: Access, ome: Ome | None) -> Iterat
             palette=palette,
             run=_is_one_run(series),
         )
-        stored = replace(stored, name=series.name)
+        stored = replace(stored, name=series.name, is_result=layout.software.startswith(OWN_MARK))
         if ome:
             stored = replace(stored, files=tuple(file for file in ome.files if file.is_file()))
             yield with_prairie(with_ome(stored, images[number]), ome.entry)
