@@ -48,7 +48,7 @@ def adapt(
     if not windows:
         return _copying(model, constant)
     offset, pattern, frames, problems, shared_variance = 0.0, None, None, [], 0.0
-    origin = settings.origin or (0, 0)
+    origin, figures = settings.origin or (0, 0), dict[str, float]()
     if darks:
         dark_windows = _screened(Screen.of(stacked(darks.windows), darks.saturation), darks.windows)
         if np.isfinite(frames := stacked(dark_windows)).sum() < MIN_PIXELS:
@@ -57,6 +57,8 @@ def adapt(
         problems = _dark_problems(model, frames, stacked(windows))
         if darks.mean and place_within(darks.mean.frame.shape, image.shape, settings.origin):
             pattern = darks.mean.pattern(windows, origin)
+        elif darks.mean:
+            figures["darks_unplaced"] = 1
         if darks.mean and pattern is not None:
             windows = _less(windows, pattern[origin[0] :, origin[1] :])
             # The mean of few darks holds their own noise, so what it leaves of them says nothing.
@@ -83,12 +85,10 @@ def adapt(
         return audit(model.adapted(adaptation), windows, following, frames, settings, resources.map)
 
     adaptation = adapted(settings.stripes)
-    figures = {
+    figures |= {
         "median": float(np.nanmedian(pixels[:: 1 + len(pixels) // 8])),
         "white_noise_sd": float(np.sqrt(np.median(adaptation.noise_spectrum))),
     } | ({} if pattern is None else {"pattern_sd": float(pattern.std())})
-    if darks and darks.mean and not place_within(darks.mean.frame.shape, image.shape, settings.origin):
-        figures["darks_unplaced"] = 1
     if min(image.shape[-2:]) < MIN_SIDE or np.isfinite(pixels).sum() < MIN_PIXELS:
         return replace(adaptation, verdict=Verdict("not checked", (TOO_FEW,), figures))
     tested = audited(adaptation)
